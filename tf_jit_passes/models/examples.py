@@ -3,8 +3,6 @@
 import dataclasses
 import math
 import os
-import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,10 +13,9 @@ import tensorflow as tf
 
 from tf_jit_passes.analysis import Fact, Feeds, describe, fits, is_complete
 from tf_jit_passes.errors import InputError
+from tf_jit_passes.models.samples import Sample, read_sample, sample_files
 from tf_jit_passes.tf_internals.shape_functions import Shape
 
-# Arrays by input name, or the path of an .npz file that holds them.
-Sample = Mapping[str, Any] | str | os.PathLike[str]
 Dims = tuple[int, ...]
 
 # Each set of shapes is one more compilation. Samples past this count take the original ops.
@@ -62,7 +59,7 @@ class Examples:
         stated = [{key: found[index % len(found)] for key, found in lists.items()} for index in range(count)]
         samples = [each for sample in samples for each in sample_files(sample)]
         files = [Path(sample) for sample in samples if not isinstance(sample, Mapping)]
-        return cls([_read_sample(sample) for sample in samples], stated, files=files)
+        return cls([read_sample(sample) for sample in samples], stated, files=files)
 
     def check(self, inputs: Sequence[Input]) -> None:
         """Every example must suit an input. Signatures may share a key without sharing its type."""
@@ -191,32 +188,3 @@ def _shape_list(key: str, value: Any) -> list[Dims]:
         if cause := oversize(dims):
             raise InputError(f"the shape {list(dims)} of input {key!r} {cause}")
     return [tuple(map(int, dims)) for dims in shapes]
-
-
-def sample_files(sample: Sample) -> Sequence[Sample]:
-    """A folder stands for the .npz files in it."""
-    if isinstance(sample, Mapping) or not Path(sample).is_dir():
-        return [sample]
-    if files := sorted(Path(sample).glob("*.npz")):
-        return files
-    raise InputError(f"{sample}: the folder holds no .npz file")
-
-
-def _read_sample(sample: Sample) -> tuple[str, dict[str, np.ndarray]]:
-    if isinstance(sample, Mapping):
-        try:
-            return "samples", {key: np.asarray(value) for key, value in sample.items()}
-        except ValueError as error:
-            raise InputError(f"samples: an input is not an array: {error}") from None
-    path = os.fspath(sample)
-    if os.path.exists(path) and not zipfile.is_zipfile(path):  # noqa: PTH110
-        raise InputError(f"{path}: not an .npz file; write one with numpy.savez(path, input_name=array)")
-    try:
-        with np.load(path) as archive:
-            arrays = {key: np.asarray(archive[key]) for key in archive.files}
-    except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-        hint = "; save strings with dtype=bytes" if "pickle" in str(error) else ""
-        raise InputError(f"{path}: cannot read the samples: {error}{hint}") from None
-    if not arrays:
-        raise InputError(f"{path}: the file holds no arrays")
-    return path, arrays
