@@ -15,7 +15,7 @@ from tf_jit_passes.analysis.order import topological_order
 from tf_jit_passes.analysis.padding.sizes import Buckets, Offset
 from tf_jit_passes.analysis.padding.survey import Survey
 from tf_jit_passes.analysis.padding.walk import Walk
-from tf_jit_passes.analysis.shapes import ShapeInference
+from tf_jit_passes.analysis.shapes import ShapeInference, feed_name
 from tf_jit_passes.graph import Graph, Library, Node
 from tf_jit_passes.ops import attributes
 
@@ -35,6 +35,10 @@ class Usage:
     # Axes with one name are equal in every call. With any, each profile is a bucket: what is compiled
     # for it also serves the calls whose named sizes are at most its own.
     axes: Axes = dataclasses.field(default_factory=dict)
+    # A call that is more than half padding along an axis runs the original ops, which should be faster.
+    limits_padding: bool = False
+    # The feeds whose expected shapes are a guess that no call is likely to have.
+    unsized: frozenset[str] = frozenset()
     # Outputs that are taken as given, such as a cluster's: the static ones, and then one for each profile.
     settled: dict[Node, list[tuple[Fact, ...]]] = dataclasses.field(default_factory=dict)
     # Users may take gradients through this graph later.
@@ -106,6 +110,15 @@ class GraphFacts:
         hosts = set(filter(self._analyses.host_code.reaches, self._graph))
         sources = hosts.union(self._graph.args) if hosts else hosts
         return LooseShapes(self.order, sources, self.static, self.expected)
+
+    @cached_property
+    def unsized(self) -> set[Node]:
+        """The nodes whose expected shapes may rest on those of `Usage.unsized`."""
+        names, found = self._usage.unsized, set()
+        for node in self.order if names else ():
+            if any(t.node in found for t in node.inputs) or any(feed_name(t) in names for t in node.outputs):
+                found.add(node)
+        return found
 
     @cached_property
     def survey(self) -> Survey:

@@ -1,6 +1,7 @@
 """The flags that several commands share."""
 
 import argparse
+import re
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
         type=parse_shape,
         action="append",
         metavar="NAME=8,128",
-        help="an input's shape; may repeat",
+        help="an input's shape, with 1..8 for a range; may repeat",
     )
     add("--outputs", type=parse_names, action="extend", metavar="A,B", help="nodes that callers fetch")
     add("--inputs", type=parse_names, action="extend", metavar="X,Y", help="inner tensors that callers feed")
@@ -65,7 +66,7 @@ def model_arguments(args: argparse.Namespace) -> dict[str, Any]:
 
     for library in args.op_library or ():
         load_op_library(Path(library))
-    shapes: dict[str, list[tuple[int, ...]]] = {}
+    shapes: dict[str, list[tuple[int | range, ...]]] = {}
     for name, dims in args.shape or ():
         shapes.setdefault(name, []).append(dims)
     return {"outputs": args.outputs, "inputs": args.inputs, "samples": args.samples, "shapes": shapes}
@@ -113,8 +114,9 @@ def parse_names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
-def parse_shape(text: str) -> tuple[str, tuple[int, ...]]:
+def parse_shape(text: str) -> tuple[str, tuple[int | range, ...]]:
     name, equals, sizes = text.rpartition("=")
-    if not equals or not all(size.isdecimal() for size in parse_names(sizes)):
-        raise argparse.ArgumentTypeError(f"{text!r} is not like NAME=1,224,224,3")
-    return name, tuple(map(int, parse_names(sizes)))
+    found = [match for size in parse_names(sizes) if (match := re.fullmatch(r"(\d+)(?:\.\.(\d+))?", size))]
+    if not equals or len(found) < len(parse_names(sizes)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not like NAME=1,224,224,3 or NAME=1..8,5..128")
+    return name, tuple(range(int(size[1]), int(size[2]) + 1) if size[2] else int(size[1]) for size in found)

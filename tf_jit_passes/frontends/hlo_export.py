@@ -1,6 +1,7 @@
 """Gets the HLO of a model's signature, or of one cluster in an optimized model."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,9 +13,10 @@ import tensorflow as tf
 
 from tf_jit_passes import hlo
 from tf_jit_passes.errors import InputError
-from tf_jit_passes.models.examples import Examples, Input, Sample
+from tf_jit_passes.models.examples import Examples, Input, Padded, Sample
 from tf_jit_passes.models.files import ModelFile, PathLike, read_model
 from tf_jit_passes.models.model import VARIABLES
+from tf_jit_passes.models.profiles import choose_profiles
 from tf_jit_passes.passes.xla.written_cluster import CLUSTER_NAME
 from tf_jit_passes.processes.remote import Child, ProcessError
 from tf_jit_passes.scratch import scratch_folder
@@ -88,7 +90,7 @@ def _load(stored: ModelFile, call: _Call) -> tuple[Callable[..., Any], dict[str,
     ]
     examples = call.examples
     examples.check(inputs)
-    feeds = examples.profiles(inputs).feeds[0]
+    feeds = choose_profiles(dataclasses.replace(examples, padded=Padded.NOTHING), inputs).feeds[0]
     arguments = {}
     for item in inputs:
         sample = examples.sample_for(item, examples.samples[0][1]) if examples.samples else None

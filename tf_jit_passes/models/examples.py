@@ -1,25 +1,26 @@
-"""The input shapes that a model is compiled for: those of samples, stated ones, or a guess."""
+"""What the user says about a model's inputs: samples, shapes, and ranges of sizes."""
 
 import dataclasses
+import enum
 import math
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
-from tf_jit_passes.analysis import Fact, Feeds, describe, fits, is_complete
+from tf_jit_passes.analysis import describe, fits
 from tf_jit_passes.errors import InputError
 from tf_jit_passes.models.samples import Sample, read_sample, sample_files
 from tf_jit_passes.tf_internals.shape_functions import Shape
 
 Dims = tuple[int, ...]
+Ranges = tuple[range, ...]
+_Shape = TypeVar("_Shape", Dims, Ranges)
 
-# Each set of shapes is one more compilation. Samples past this count take the original ops.
-MOST_SAMPLE_SHAPES = 16
 # NumPy 1 allows no more axes.
 _MOST_AXES = 32
 # An element is drawn in 8 bytes, then converted, fed, and compared between two models.
@@ -37,6 +38,14 @@ class Input(NamedTuple):
     shape: Shape
 
 
+class Padded(enum.Enum):
+    """Which of the sizes that vary among the requests are padded. The others are compiled as they come."""
+
+    ALL = enum.auto()
+    BATCH = enum.auto()
+    NOTHING = enum.auto()
+
+
 @dataclasses.dataclass
 class Examples:
     # Each with the name of its source, for messages.
@@ -46,6 +55,11 @@ class Examples:
     batch_sizes: Sequence[int] = ()
     # The files that the samples were read from.
     files: Sequence[Path] = ()
+    # The stated shapes in which a size has several values.
+    ranges: Sequence[dict[str, Ranges]] = ()
+    # The shapes of the samples that a plan was made with. They stand in where there are no samples.
+    recorded: Sequence[dict[str, Dims]] = ()
+    padded: Padded = Padded.ALL
 
     @classmethod
     def of(cls, samples: Sample | Sequence[Sample] | None, shapes: Mapping[str, Any] | None) -> "Examples":
@@ -56,16 +70,19 @@ class Examples:
         count = max(map(len, lists.values()), default=0)
         if uneven := [key for key, found in lists.items() if len(found) not in (1, count)]:
             raise InputError(f"input {uneven[0]!r} needs one shape or {count}, like the other inputs")
-        stated = [{key: found[index % len(found)] for key, found in lists.items()} for index in range(count)]
+        cases = [{key: found[index % len(found)] for key, found in lists.items()} for index in range(count)]
+        ranges = [case for case in cases if any(len(span) > 1 for own in case.values() for span in own)]
+        stated = [{key: ends(own)[0] for key, own in case.items()} for case in cases if case not in ranges]
         samples = [each for sample in samples for each in sample_files(sample)]
         files = [Path(sample) for sample in samples if not isinstance(sample, Mapping)]
-        return cls([read_sample(sample) for sample in samples], stated, files=files)
+        return cls([read_sample(sample) for sample in samples], stated, files=files, ranges=ranges)
 
     def check(self, inputs: Sequence[Input]) -> None:
         """Every example must suit an input. Signatures may share a key without sharing its type."""
         entries: list[tuple[str, str, Dims, np.ndarray | None]]
         entries = [(source, key, a.shape, a) for source, arrays in self.samples for key, a in arrays.items()]
-        entries += [("--shape", key, dims, None) for case in self.stated for key, dims in case.items()]
+        shapes = (item for case in self._without_values() for item in case.items())
+        entries += [("--shape", key, dims, None) for key, shape in shapes for dims in ends(shape)]
         for source, key, dims, array in entries:
             named = [item for item in inputs if key in item.keys]
             if not named:
@@ -77,82 +94,55 @@ class Examples:
                 raise InputError(f"{source}: {key!r} is {given}, but the model takes {wanted}")
 
     def keys(self) -> set[str]:
-        return {key for _, arrays in self.samples for key in arrays}.union(*self.stated)
+        return {key for _, arrays in self.samples for key in arrays}.union(*self._without_values())
+
+    def _without_values(self) -> list[Mapping[str, Sequence[int | range]]]:
+        return [*self.stated, *self.ranges, *self.recorded]
 
     def sample_for(self, item: Input, arrays: Mapping[str, np.ndarray]) -> np.ndarray | None:
         found = (arrays[key] for key in item.keys if key in arrays)
         return next((array for array in found if _suits(item, array.shape, array)), None)
 
-    def profiles(self, inputs: Sequence[Input]) -> "Profiles":
-        sampled = [
-            {
-                item.node: array.shape
-                for item in inputs
-                if (array := self.sample_for(item, arrays)) is not None
-            }
-            for _, arrays in self.samples
-        ]
-        stated = [
-            {
-                item.node: case[key]
-                for item in inputs
-                for key in item.keys
-                if key in case and fits(case[key], item.shape)
-            }
-            for case in self.stated
-        ]
-        sample_shapes = [_complete(inputs, case) for case in sampled]
-        frequent = [shapes for shapes, _ in Counter(sample_shapes).most_common(MOST_SAMPLE_SHAPES)]
-        chosen = [*frequent, *(_complete(inputs, case) for case in stated)]
-        first = chosen[0] if chosen else _complete(inputs, {})
-        batched = [_with_batch(inputs, first, size) for size in self.batch_sizes]
-        distinct = list(dict.fromkeys(chosen + batched)) or [first]
-        given = {node for case in (*sampled, *stated) for node in case}
-        return Profiles(
-            [
-                {item.node: Fact(dims) for item, dims in zip(inputs, shapes, strict=True)}
-                for shapes in distinct
-            ],
-            [distinct.index(shapes) if shapes in distinct else None for shapes in sample_shapes],
-            {
-                item: dims
-                for item, dims in zip(inputs, distinct[0], strict=True)
-                if item.node not in given and not is_complete(_with_known_batch(item, self.batch_sizes))
-            },
-        )
+    def sampled_shapes(self, inputs: Sequence[Input]) -> list[dict[str, Dims]]:
+        """Of each sample, by node. The most frequent come first."""
+        cases = [self.shapes_of(arrays, inputs) for _, arrays in self.samples]
+        cases = cases or [_by_node(case, inputs) for case in self.recorded]
+        counts = Counter(tuple(case.items()) for case in cases)
+        return [dict(case) for case, count in counts.most_common() for _ in range(count)]
+
+    def shapes_of(self, arrays: Mapping[str, np.ndarray], inputs: Sequence[Input]) -> dict[str, Dims]:
+        found = {item.node: self.sample_for(item, arrays) for item in inputs}
+        return {node: array.shape for node, array in found.items() if array is not None}
+
+    def stated_shapes(self, inputs: Sequence[Input]) -> list[dict[str, Dims]]:
+        return [_by_node(case, inputs) for case in self.stated]
+
+    def stated_ranges(self, inputs: Sequence[Input]) -> list[dict[str, Ranges]]:
+        return [_by_node(case, inputs) for case in self.ranges]
 
 
-class Profiles(NamedTuple):
-    feeds: list[Feeds]
-    # For each sample, its position in `feeds`, if it has one.
-    of_sample: list[int | None]
-    guesses: dict[Input, Dims]
-
-
-def _complete(inputs: Sequence[Input], given: Mapping[str, Dims]) -> tuple[Dims, ...]:
-    """Guess what is not given: the other inputs' batch size, 1 for other sizes, a scalar for no rank."""
-    batches = (given[item.node][0] for item in inputs if item.node in given and _is_batched(item))
-    batch = next(batches, 1)
-    return tuple(
-        given.get(
-            item.node, tuple(n if n >= 0 else 1 if axis else batch for axis, n in enumerate(item.shape or ()))
-        )
+def _by_node(case: Mapping[str, _Shape], inputs: Sequence[Input]) -> dict[str, _Shape]:
+    return {
+        item.node: case[key]
         for item in inputs
-    )
+        for key in item.keys
+        if key in case and all(fits(dims, item.shape) for dims in ends(case[key]))
+    }
 
 
-def _is_batched(item: Input) -> bool:
-    return bool(item.shape and item.shape[0] < 0)
+def ends(shape: Sequence[int | range]) -> tuple[Dims, Dims]:
+    """The least and the greatest sizes."""
+    spans = _as_ranges(shape)
+    return tuple(span[0] for span in spans), tuple(span[-1] for span in spans)
 
 
-def _with_batch(inputs: Sequence[Input], shapes: Sequence[Dims], size: int) -> tuple[Dims, ...]:
-    return tuple(
-        (size, *dims[1:]) if _is_batched(item) else dims for item, dims in zip(inputs, shapes, strict=True)
-    )
+def _as_ranges(shape: Sequence[int | range]) -> Ranges:
+    return tuple(size if isinstance(size, range) else range(size, size + 1) for size in shape)
 
 
-def _with_known_batch(item: Input, batch_sizes: Sequence[int]) -> Shape:
-    return item.shape[1:] if item.shape and batch_sizes else item.shape
+def spell(shape: Sequence[int | range]) -> str:
+    """As `--shape` takes it."""
+    return ",".join(str(a) if a == b else f"{a}..{b}" for a, b in zip(*ends(shape), strict=True))
 
 
 def _suits(item: Input, dims: Dims, array: np.ndarray | None) -> bool:
@@ -177,14 +167,19 @@ def oversize(shape: Sequence[int]) -> str | None:
     return None
 
 
-def _shape_list(key: str, value: Any) -> list[Dims]:
-    several = len(value) > 0 and not isinstance(value[0], int | np.integer | None)
+def _shape_list(key: str, value: Any) -> list[Ranges]:
+    several = len(value) > 0 and not isinstance(value[0], int | np.integer | range | None)
     shapes = [tuple(dims) for dims in (value if several else [value])]
     for dims in shapes:
-        if not all(isinstance(size, int | np.integer) and size >= 0 for size in dims):
+        if not all(isinstance(size, int | np.integer | range) for size in dims):
             raise InputError(f"the shape {list(dims)} of input {key!r} must have a size for every dimension")
-        if max(dims, default=0) > tf.int32.max:
-            raise InputError(f"the shape {list(dims)} of input {key!r} has a size above {tf.int32.max:,}")
-        if cause := oversize(dims):
-            raise InputError(f"the shape {list(dims)} of input {key!r} {cause}")
-    return [tuple(map(int, dims)) for dims in shapes]
+        if any(span.step != 1 or not span for span in _as_ranges(dims)):
+            raise InputError(f"a range in the shape of input {key!r} is empty, or has gaps")
+        least, most = ends(dims)
+        if min(least, default=0) < 0:
+            raise InputError(f"the shape {list(dims)} of input {key!r} must have a size for every dimension")
+        if max(most, default=0) > tf.int32.max:
+            raise InputError(f"the shape {list(most)} of input {key!r} has a size above {tf.int32.max:,}")
+        if cause := oversize(most):
+            raise InputError(f"the shape {list(most)} of input {key!r} {cause}")
+    return list(map(_as_ranges, shapes))

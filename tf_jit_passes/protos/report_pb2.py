@@ -26,37 +26,39 @@ from tf_jit_passes.protos import options_pb2 as tf__jit__passes_dot_protos_dot_o
 from tf_jit_passes.protos import plan_pb2 as tf__jit__passes_dot_protos_dot_plan__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!tf_jit_passes/protos/report.proto\x12\rtf_jit_passes\x1a\"tf_jit_passes/protos/options.proto\x1a\x1ftf_jit_passes/protos/plan.proto\"\xee\x03\n\x06Report\x12\x19\n\x0e\x66ormat_version\x18\x01 \x01(\r:\x01\x31\x12\x1a\n\x12tensorflow_version\x18\x02 \x01(\t\x12\'\n\x07options\x18\x03 \x01(\x0b\x32\x16.tf_jit_passes.Options\x12!\n\x04plan\x18\x04 \x01(\x0b\x32\x13.tf_jit_passes.Plan\x12\x15\n\rcluster_count\x18\x05 \x01(\r\x12\x16\n\x0e\x63ompiled_share\x18\x06 \x01(\x01\x12-\n\x07reasons\x18\x07 \x03(\x0b\x32\x1c.tf_jit_passes.ReasonSummary\x12\x14\n\x0cserving_flag\x18\x08 \x01(\t\x12%\n\x07guesses\x18\t \x03(\x0b\x32\x14.tf_jit_passes.Guess\x12\x1e\n\x16samples_compiled_share\x18\n \x01(\x01\x12\r\n\x05notes\x18\x0b \x03(\t\x12\x11\n\tfuel_used\x18\x0c \x01(\x04\x12\x31\n\x0cverification\x18\x14 \x01(\x0b\x32\x1b.tf_jit_passes.Verification\x12%\n\x06tuning\x18\x15 \x01(\x0b\x32\x15.tf_jit_passes.Tuning\x12*\n\tnext_step\x18\x16 \x01(\x0b\x32\x17.tf_jit_passes.NextStep\"%\n\x08NextStep\x12\x0c\n\x04\x66lag\x18\x01 \x01(\t\x12\x0b\n\x03why\x18\x02 \x01(\t\"\xe9\x01\n\x06Tuning\x12,\n\ncandidates\x18\x01 \x03(\x0b\x32\x18.tf_jit_passes.Candidate\x12,\n\x06\x65nding\x18\x02 \x01(\x0e\x32\x1c.tf_jit_passes.Tuning.Ending\x12\x0f\n\x07seconds\x18\x03 \x01(\x01\x12&\n\x07timings\x18\x04 \x03(\x0b\x32\x15.tf_jit_passes.Timing\x12\x0f\n\x07speedup\x18\x05 \x01(\x01\"9\n\x06\x45nding\x12\r\n\tALL_TRIED\x10\x00\x12\x0f\n\x0bOUT_OF_TIME\x10\x01\x12\x0f\n\x0bINTERRUPTED\x10\x02\"\xaf\x01\n\tCandidate\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x31\n\x07outcome\x18\x02 \x01(\x0e\x32 .tf_jit_passes.Candidate.Outcome\x12\x0f\n\x07speedup\x18\x03 \x01(\x01\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\"@\n\x07Outcome\x12\x0e\n\nNOT_FASTER\x10\x00\x12\x08\n\x04KEPT\x10\x01\x12\r\n\tOVERTAKEN\x10\x02\x12\x0c\n\x08REJECTED\x10\x03\"R\n\x06Timing\x12\x0c\n\x04\x63\x61ll\x18\x01 \x01(\t\x12\x1e\n\x16untouched_microseconds\x18\x02 \x01(\x01\x12\x1a\n\x12tuned_microseconds\x18\x03 \x01(\x01\"f\n\rReasonSummary\x12%\n\x06reason\x18\x01 \x01(\x0e\x32\x15.tf_jit_passes.Reason\x12\x12\n\nnode_count\x18\x02 \x01(\r\x12\r\n\x05share\x18\x03 \x01(\x01\x12\x0b\n\x03ops\x18\x04 \x03(\t\"%\n\x05Guess\x12\r\n\x05input\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\"\xb6\x01\n\x0cVerification\x12\x19\n\x0e\x66ormat_version\x18\x01 \x01(\r:\x01\x31\x12\'\n\x07verdict\x18\x02 \x01(\x0e\x32\x16.tf_jit_passes.Verdict\x12$\n\x06\x63hecks\x18\x03 \x03(\x0b\x32\x14.tf_jit_passes.Check\x12\x15\n\rcluster_count\x18\x04 \x01(\r\x12\x14\n\x0c\x63lusters_run\x18\x05 \x01(\r\x12\x0f\n\x07\x63ulprit\x18\x06 \x01(\t\"\x8d\x01\n\x05\x43heck\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x07verdict\x18\x02 \x01(\x0e\x32\x16.tf_jit_passes.Verdict\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\r\n\x05\x63\x61lls\x18\x04 \x01(\r\x12.\n\x0b\x64ifferences\x18\x05 \x03(\x0b\x32\x19.tf_jit_passes.Difference\"Q\n\nDifference\x12\x0e\n\x06tensor\x18\x01 \x01(\t\x12\x10\n\x08\x61\x62solute\x18\x02 \x01(\x01\x12\x10\n\x08relative\x18\x03 \x01(\x01\x12\x0f\n\x07\x61llowed\x18\x04 \x01(\x01*4\n\x07Verdict\x12\x10\n\x0cNOT_VERIFIED\x10\x00\x12\x08\n\x04SAME\x10\x01\x12\r\n\tDIFFERENT\x10\x02')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!tf_jit_passes/protos/report.proto\x12\rtf_jit_passes\x1a\"tf_jit_passes/protos/options.proto\x1a\x1ftf_jit_passes/protos/plan.proto\"\xb5\x04\n\x06Report\x12\x19\n\x0e\x66ormat_version\x18\x01 \x01(\r:\x01\x31\x12\x1a\n\x12tensorflow_version\x18\x02 \x01(\t\x12\'\n\x07options\x18\x03 \x01(\x0b\x32\x16.tf_jit_passes.Options\x12!\n\x04plan\x18\x04 \x01(\x0b\x32\x13.tf_jit_passes.Plan\x12\x15\n\rcluster_count\x18\x05 \x01(\r\x12\x16\n\x0e\x63ompiled_share\x18\x06 \x01(\x01\x12-\n\x07reasons\x18\x07 \x03(\x0b\x32\x1c.tf_jit_passes.ReasonSummary\x12\x14\n\x0cserving_flag\x18\x08 \x01(\t\x12%\n\x07guesses\x18\t \x03(\x0b\x32\x14.tf_jit_passes.Guess\x12\x1e\n\x16samples_compiled_share\x18\n \x01(\x01\x12\r\n\x05notes\x18\x0b \x03(\t\x12\x11\n\tfuel_used\x18\x0c \x01(\x04\x12(\n\x06ranges\x18\r \x03(\x0b\x32\x18.tf_jit_passes.SizeRange\x12\x1b\n\x13shapes_without_gain\x18\x0e \x03(\t\x12\x31\n\x0cverification\x18\x14 \x01(\x0b\x32\x1b.tf_jit_passes.Verification\x12%\n\x06tuning\x18\x15 \x01(\x0b\x32\x15.tf_jit_passes.Tuning\x12*\n\tnext_step\x18\x16 \x01(\x0b\x32\x17.tf_jit_passes.NextStep\"7\n\tSizeRange\x12\r\n\x05input\x18\x01 \x01(\t\x12\r\n\x05least\x18\x02 \x03(\x03\x12\x0c\n\x04most\x18\x03 \x03(\x03\"%\n\x08NextStep\x12\x0c\n\x04\x66lag\x18\x01 \x01(\t\x12\x0b\n\x03why\x18\x02 \x01(\t\"\xe9\x01\n\x06Tuning\x12,\n\ncandidates\x18\x01 \x03(\x0b\x32\x18.tf_jit_passes.Candidate\x12,\n\x06\x65nding\x18\x02 \x01(\x0e\x32\x1c.tf_jit_passes.Tuning.Ending\x12\x0f\n\x07seconds\x18\x03 \x01(\x01\x12&\n\x07timings\x18\x04 \x03(\x0b\x32\x15.tf_jit_passes.Timing\x12\x0f\n\x07speedup\x18\x05 \x01(\x01\"9\n\x06\x45nding\x12\r\n\tALL_TRIED\x10\x00\x12\x0f\n\x0bOUT_OF_TIME\x10\x01\x12\x0f\n\x0bINTERRUPTED\x10\x02\"\xaf\x01\n\tCandidate\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x31\n\x07outcome\x18\x02 \x01(\x0e\x32 .tf_jit_passes.Candidate.Outcome\x12\x0f\n\x07speedup\x18\x03 \x01(\x01\x12\x0e\n\x06\x64\x65tail\x18\x04 \x01(\t\"@\n\x07Outcome\x12\x0e\n\nNOT_FASTER\x10\x00\x12\x08\n\x04KEPT\x10\x01\x12\r\n\tOVERTAKEN\x10\x02\x12\x0c\n\x08REJECTED\x10\x03\"a\n\x06Timing\x12\x0c\n\x04\x63\x61ll\x18\x01 \x01(\t\x12\x1e\n\x16untouched_microseconds\x18\x02 \x01(\x01\x12\x1a\n\x12tuned_microseconds\x18\x03 \x01(\x01\x12\r\n\x05share\x18\x04 \x01(\x01\"f\n\rReasonSummary\x12%\n\x06reason\x18\x01 \x01(\x0e\x32\x15.tf_jit_passes.Reason\x12\x12\n\nnode_count\x18\x02 \x01(\r\x12\r\n\x05share\x18\x03 \x01(\x01\x12\x0b\n\x03ops\x18\x04 \x03(\t\"@\n\x05Guess\x12\r\n\x05input\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x19\n\x0bis_compiled\x18\x03 \x01(\x08:\x04true\"\xb6\x01\n\x0cVerification\x12\x19\n\x0e\x66ormat_version\x18\x01 \x01(\r:\x01\x31\x12\'\n\x07verdict\x18\x02 \x01(\x0e\x32\x16.tf_jit_passes.Verdict\x12$\n\x06\x63hecks\x18\x03 \x03(\x0b\x32\x14.tf_jit_passes.Check\x12\x15\n\rcluster_count\x18\x04 \x01(\r\x12\x14\n\x0c\x63lusters_run\x18\x05 \x01(\r\x12\x0f\n\x07\x63ulprit\x18\x06 \x01(\t\"\x8d\x01\n\x05\x43heck\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\'\n\x07verdict\x18\x02 \x01(\x0e\x32\x16.tf_jit_passes.Verdict\x12\x0e\n\x06\x64\x65tail\x18\x03 \x01(\t\x12\r\n\x05\x63\x61lls\x18\x04 \x01(\r\x12.\n\x0b\x64ifferences\x18\x05 \x03(\x0b\x32\x19.tf_jit_passes.Difference\"Q\n\nDifference\x12\x0e\n\x06tensor\x18\x01 \x01(\t\x12\x10\n\x08\x61\x62solute\x18\x02 \x01(\x01\x12\x10\n\x08relative\x18\x03 \x01(\x01\x12\x0f\n\x07\x61llowed\x18\x04 \x01(\x01*4\n\x07Verdict\x12\x10\n\x0cNOT_VERIFIED\x10\x00\x12\x08\n\x04SAME\x10\x01\x12\r\n\tDIFFERENT\x10\x02')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tf_jit_passes.protos.report_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_VERDICT']._serialized_start=1710
-  _globals['_VERDICT']._serialized_end=1762
+  _globals['_VERDICT']._serialized_start=1880
+  _globals['_VERDICT']._serialized_end=1932
   _globals['_REPORT']._serialized_start=122
-  _globals['_REPORT']._serialized_end=616
-  _globals['_NEXTSTEP']._serialized_start=618
-  _globals['_NEXTSTEP']._serialized_end=655
-  _globals['_TUNING']._serialized_start=658
-  _globals['_TUNING']._serialized_end=891
-  _globals['_TUNING_ENDING']._serialized_start=834
-  _globals['_TUNING_ENDING']._serialized_end=891
-  _globals['_CANDIDATE']._serialized_start=894
-  _globals['_CANDIDATE']._serialized_end=1069
-  _globals['_CANDIDATE_OUTCOME']._serialized_start=1005
-  _globals['_CANDIDATE_OUTCOME']._serialized_end=1069
-  _globals['_TIMING']._serialized_start=1071
-  _globals['_TIMING']._serialized_end=1153
-  _globals['_REASONSUMMARY']._serialized_start=1155
-  _globals['_REASONSUMMARY']._serialized_end=1257
-  _globals['_GUESS']._serialized_start=1259
-  _globals['_GUESS']._serialized_end=1296
-  _globals['_VERIFICATION']._serialized_start=1299
-  _globals['_VERIFICATION']._serialized_end=1481
-  _globals['_CHECK']._serialized_start=1484
-  _globals['_CHECK']._serialized_end=1625
-  _globals['_DIFFERENCE']._serialized_start=1627
-  _globals['_DIFFERENCE']._serialized_end=1708
+  _globals['_REPORT']._serialized_end=687
+  _globals['_SIZERANGE']._serialized_start=689
+  _globals['_SIZERANGE']._serialized_end=744
+  _globals['_NEXTSTEP']._serialized_start=746
+  _globals['_NEXTSTEP']._serialized_end=783
+  _globals['_TUNING']._serialized_start=786
+  _globals['_TUNING']._serialized_end=1019
+  _globals['_TUNING_ENDING']._serialized_start=962
+  _globals['_TUNING_ENDING']._serialized_end=1019
+  _globals['_CANDIDATE']._serialized_start=1022
+  _globals['_CANDIDATE']._serialized_end=1197
+  _globals['_CANDIDATE_OUTCOME']._serialized_start=1133
+  _globals['_CANDIDATE_OUTCOME']._serialized_end=1197
+  _globals['_TIMING']._serialized_start=1199
+  _globals['_TIMING']._serialized_end=1296
+  _globals['_REASONSUMMARY']._serialized_start=1298
+  _globals['_REASONSUMMARY']._serialized_end=1400
+  _globals['_GUESS']._serialized_start=1402
+  _globals['_GUESS']._serialized_end=1466
+  _globals['_VERIFICATION']._serialized_start=1469
+  _globals['_VERIFICATION']._serialized_end=1651
+  _globals['_CHECK']._serialized_start=1654
+  _globals['_CHECK']._serialized_end=1795
+  _globals['_DIFFERENCE']._serialized_start=1797
+  _globals['_DIFFERENCE']._serialized_end=1878
 # @@protoc_insertion_point(module_scope)

@@ -19,7 +19,7 @@ SAME: Verdict
 DIFFERENT: Verdict
 
 class Report(_message.Message):
-    __slots__ = ("format_version", "tensorflow_version", "options", "plan", "cluster_count", "compiled_share", "reasons", "serving_flag", "guesses", "samples_compiled_share", "notes", "fuel_used", "verification", "tuning", "next_step")
+    __slots__ = ("format_version", "tensorflow_version", "options", "plan", "cluster_count", "compiled_share", "reasons", "serving_flag", "guesses", "samples_compiled_share", "notes", "fuel_used", "ranges", "shapes_without_gain", "verification", "tuning", "next_step")
     FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
     TENSORFLOW_VERSION_FIELD_NUMBER: _ClassVar[int]
     OPTIONS_FIELD_NUMBER: _ClassVar[int]
@@ -32,6 +32,8 @@ class Report(_message.Message):
     SAMPLES_COMPILED_SHARE_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
     FUEL_USED_FIELD_NUMBER: _ClassVar[int]
+    RANGES_FIELD_NUMBER: _ClassVar[int]
+    SHAPES_WITHOUT_GAIN_FIELD_NUMBER: _ClassVar[int]
     VERIFICATION_FIELD_NUMBER: _ClassVar[int]
     TUNING_FIELD_NUMBER: _ClassVar[int]
     NEXT_STEP_FIELD_NUMBER: _ClassVar[int]
@@ -47,10 +49,22 @@ class Report(_message.Message):
     samples_compiled_share: float
     notes: _containers.RepeatedScalarFieldContainer[str]
     fuel_used: int
+    ranges: _containers.RepeatedCompositeFieldContainer[SizeRange]
+    shapes_without_gain: _containers.RepeatedScalarFieldContainer[str]
     verification: Verification
     tuning: Tuning
     next_step: NextStep
-    def __init__(self, format_version: _Optional[int] = ..., tensorflow_version: _Optional[str] = ..., options: _Optional[_Union[_options_pb2.Options, _Mapping]] = ..., plan: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., cluster_count: _Optional[int] = ..., compiled_share: _Optional[float] = ..., reasons: _Optional[_Iterable[_Union[ReasonSummary, _Mapping]]] = ..., serving_flag: _Optional[str] = ..., guesses: _Optional[_Iterable[_Union[Guess, _Mapping]]] = ..., samples_compiled_share: _Optional[float] = ..., notes: _Optional[_Iterable[str]] = ..., fuel_used: _Optional[int] = ..., verification: _Optional[_Union[Verification, _Mapping]] = ..., tuning: _Optional[_Union[Tuning, _Mapping]] = ..., next_step: _Optional[_Union[NextStep, _Mapping]] = ...) -> None: ...
+    def __init__(self, format_version: _Optional[int] = ..., tensorflow_version: _Optional[str] = ..., options: _Optional[_Union[_options_pb2.Options, _Mapping]] = ..., plan: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., cluster_count: _Optional[int] = ..., compiled_share: _Optional[float] = ..., reasons: _Optional[_Iterable[_Union[ReasonSummary, _Mapping]]] = ..., serving_flag: _Optional[str] = ..., guesses: _Optional[_Iterable[_Union[Guess, _Mapping]]] = ..., samples_compiled_share: _Optional[float] = ..., notes: _Optional[_Iterable[str]] = ..., fuel_used: _Optional[int] = ..., ranges: _Optional[_Iterable[_Union[SizeRange, _Mapping]]] = ..., shapes_without_gain: _Optional[_Iterable[str]] = ..., verification: _Optional[_Union[Verification, _Mapping]] = ..., tuning: _Optional[_Union[Tuning, _Mapping]] = ..., next_step: _Optional[_Union[NextStep, _Mapping]] = ...) -> None: ...
+
+class SizeRange(_message.Message):
+    __slots__ = ("input", "least", "most")
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    LEAST_FIELD_NUMBER: _ClassVar[int]
+    MOST_FIELD_NUMBER: _ClassVar[int]
+    input: str
+    least: _containers.RepeatedScalarFieldContainer[int]
+    most: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, input: _Optional[str] = ..., least: _Optional[_Iterable[int]] = ..., most: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class NextStep(_message.Message):
     __slots__ = ("flag", "why")
@@ -105,14 +119,16 @@ class Candidate(_message.Message):
     def __init__(self, name: _Optional[str] = ..., outcome: _Optional[_Union[Candidate.Outcome, str]] = ..., speedup: _Optional[float] = ..., detail: _Optional[str] = ...) -> None: ...
 
 class Timing(_message.Message):
-    __slots__ = ("call", "untouched_microseconds", "tuned_microseconds")
+    __slots__ = ("call", "untouched_microseconds", "tuned_microseconds", "share")
     CALL_FIELD_NUMBER: _ClassVar[int]
     UNTOUCHED_MICROSECONDS_FIELD_NUMBER: _ClassVar[int]
     TUNED_MICROSECONDS_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
     call: str
     untouched_microseconds: float
     tuned_microseconds: float
-    def __init__(self, call: _Optional[str] = ..., untouched_microseconds: _Optional[float] = ..., tuned_microseconds: _Optional[float] = ...) -> None: ...
+    share: float
+    def __init__(self, call: _Optional[str] = ..., untouched_microseconds: _Optional[float] = ..., tuned_microseconds: _Optional[float] = ..., share: _Optional[float] = ...) -> None: ...
 
 class ReasonSummary(_message.Message):
     __slots__ = ("reason", "node_count", "share", "ops")
@@ -127,12 +143,14 @@ class ReasonSummary(_message.Message):
     def __init__(self, reason: _Optional[_Union[_plan_pb2.Reason, str]] = ..., node_count: _Optional[int] = ..., share: _Optional[float] = ..., ops: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Guess(_message.Message):
-    __slots__ = ("input", "shape")
+    __slots__ = ("input", "shape", "is_compiled")
     INPUT_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
+    IS_COMPILED_FIELD_NUMBER: _ClassVar[int]
     input: str
     shape: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, input: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
+    is_compiled: bool
+    def __init__(self, input: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., is_compiled: bool = ...) -> None: ...
 
 class Verification(_message.Message):
     __slots__ = ("format_version", "verdict", "checks", "cluster_count", "clusters_run", "culprit")

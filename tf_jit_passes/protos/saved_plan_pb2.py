@@ -26,7 +26,7 @@ from tf_jit_passes.protos import options_pb2 as tf__jit__passes_dot_protos_dot_o
 from tf_jit_passes.protos import plan_pb2 as tf__jit__passes_dot_protos_dot_plan__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%tf_jit_passes/protos/saved_plan.proto\x12\rtf_jit_passes\x1a\"tf_jit_passes/protos/options.proto\x1a\x1ftf_jit_passes/protos/plan.proto\"{\n\tSavedPlan\x12\x19\n\x0e\x66ormat_version\x18\x01 \x01(\r:\x01\x31\x12\'\n\x07options\x18\x02 \x01(\x0b\x32\x16.tf_jit_passes.Options\x12*\n\tdecisions\x18\x03 \x03(\x0b\x32\x17.tf_jit_passes.Decision\"\xc1\x01\n\x08\x44\x65\x63ision\x12\x13\n\x0b\x66ingerprint\x18\x01 \x01(\t\x12&\n\x07\x61nswers\x18\x02 \x03(\x0b\x32\x15.tf_jit_passes.Answer\x12\x11\n\tuntouched\x18\x03 \x01(\x08\x12\'\n\x06shapes\x18\x04 \x03(\x0b\x32\x17.tf_jit_passes.ShapeSet\x12\x0c\n\x04step\x18\x05 \x01(\t\x12.\n\x0bwithdrawals\x18\x06 \x03(\x0b\x32\x19.tf_jit_passes.Withdrawal\"_\n\x08ShapeSet\x12-\n\x06inputs\x18\x01 \x03(\x0b\x32\x1d.tf_jit_passes.ShapeSet.Input\x1a$\n\x05Input\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05sizes\x18\x02 \x03(\r')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%tf_jit_passes/protos/saved_plan.proto\x12\rtf_jit_passes\x1a\"tf_jit_passes/protos/options.proto\x1a\x1ftf_jit_passes/protos/plan.proto\"{\n\tSavedPlan\x12\x19\n\x0e\x66ormat_version\x18\x01 \x01(\r:\x01\x31\x12\'\n\x07options\x18\x02 \x01(\x0b\x32\x16.tf_jit_passes.Options\x12*\n\tdecisions\x18\x03 \x03(\x0b\x32\x17.tf_jit_passes.Decision\"\xc1\x01\n\x08\x44\x65\x63ision\x12\x13\n\x0b\x66ingerprint\x18\x01 \x01(\t\x12&\n\x07\x61nswers\x18\x02 \x03(\x0b\x32\x15.tf_jit_passes.Answer\x12\x11\n\tuntouched\x18\x03 \x01(\x08\x12\'\n\x06shapes\x18\x04 \x03(\x0b\x32\x17.tf_jit_passes.ShapeSet\x12\x0c\n\x04step\x18\x05 \x01(\t\x12.\n\x0bwithdrawals\x18\x06 \x03(\x0b\x32\x19.tf_jit_passes.Withdrawal\"\x80\x01\n\x08ShapeSet\x12-\n\x06inputs\x18\x01 \x03(\x0b\x32\x1d.tf_jit_passes.ShapeSet.Input\x12\x10\n\x08requests\x18\x02 \x01(\r\x1a\x33\n\x05Input\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05sizes\x18\x02 \x03(\r\x12\r\n\x05least\x18\x03 \x03(\r')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,8 +37,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SAVEDPLAN']._serialized_end=248
   _globals['_DECISION']._serialized_start=251
   _globals['_DECISION']._serialized_end=444
-  _globals['_SHAPESET']._serialized_start=446
-  _globals['_SHAPESET']._serialized_end=541
-  _globals['_SHAPESET_INPUT']._serialized_start=505
-  _globals['_SHAPESET_INPUT']._serialized_end=541
+  _globals['_SHAPESET']._serialized_start=447
+  _globals['_SHAPESET']._serialized_end=575
+  _globals['_SHAPESET_INPUT']._serialized_start=524
+  _globals['_SHAPESET_INPUT']._serialized_end=575
 # @@protoc_insertion_point(module_scope)

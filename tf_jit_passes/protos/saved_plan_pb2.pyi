@@ -35,14 +35,18 @@ class Decision(_message.Message):
     def __init__(self, fingerprint: _Optional[str] = ..., answers: _Optional[_Iterable[_Union[_plan_pb2.Answer, _Mapping]]] = ..., untouched: bool = ..., shapes: _Optional[_Iterable[_Union[ShapeSet, _Mapping]]] = ..., step: _Optional[str] = ..., withdrawals: _Optional[_Iterable[_Union[_plan_pb2.Withdrawal, _Mapping]]] = ...) -> None: ...
 
 class ShapeSet(_message.Message):
-    __slots__ = ("inputs",)
+    __slots__ = ("inputs", "requests")
     class Input(_message.Message):
-        __slots__ = ("name", "sizes")
+        __slots__ = ("name", "sizes", "least")
         NAME_FIELD_NUMBER: _ClassVar[int]
         SIZES_FIELD_NUMBER: _ClassVar[int]
+        LEAST_FIELD_NUMBER: _ClassVar[int]
         name: str
         sizes: _containers.RepeatedScalarFieldContainer[int]
-        def __init__(self, name: _Optional[str] = ..., sizes: _Optional[_Iterable[int]] = ...) -> None: ...
+        least: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, name: _Optional[str] = ..., sizes: _Optional[_Iterable[int]] = ..., least: _Optional[_Iterable[int]] = ...) -> None: ...
     INPUTS_FIELD_NUMBER: _ClassVar[int]
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
     inputs: _containers.RepeatedCompositeFieldContainer[ShapeSet.Input]
-    def __init__(self, inputs: _Optional[_Iterable[_Union[ShapeSet.Input, _Mapping]]] = ...) -> None: ...
+    requests: int
+    def __init__(self, inputs: _Optional[_Iterable[_Union[ShapeSet.Input, _Mapping]]] = ..., requests: _Optional[int] = ...) -> None: ...

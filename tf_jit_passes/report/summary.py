@@ -3,17 +3,19 @@
 import shlex
 import statistics
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from tf_jit_passes.protos.plan_pb2 import Withdrawal
-from tf_jit_passes.protos.report_pb2 import Candidate, ReasonSummary, Report, Tuning
+from tf_jit_passes.protos.report_pb2 import Candidate, ReasonSummary, Report, SizeRange, Tuning
 from tf_jit_passes.report.reasons import REASONS
 from tf_jit_passes.report.verification import verification_lines
 from tf_jit_passes.report.wording import MOST_SHOWN, count, duration, first_few, gain, printable
 from tf_jit_passes.tuning.duel import LEAST_GAIN
+from tf_jit_passes.tuning.mix import Mix
 from tf_jit_passes.tuning.result import NOT_TUNED, UNTOUCHED
 
 _ENDINGS = {Tuning.OUT_OF_TIME: ", until the budget ran out", Tuning.INTERRUPTED: ", until interrupted"}
+_MOST_SIZES = 10
 
 
 def summary(report: Report) -> str:
@@ -73,7 +75,8 @@ def tuning_lines(report: Report) -> list[str]:
             f"  {printable(timing.call)}: {gain(timing.untouched_microseconds, timing.tuned_microseconds)}"
             for timing in tuning.timings
         ]
-        lines += [*calls[:MOST_SHOWN], *["  ..."] * (len(calls) > MOST_SHOWN)]
+        shown = len(calls) if _is_mix(tuning) and len(calls) <= _MOST_SIZES else MOST_SHOWN
+        lines += [*calls[:shown], *["  ..."] * (len(calls) > shown)]
     barred = (c for c in tuning.candidates if c.name == UNTOUCHED and c.outcome == Candidate.REJECTED)
     return lines + [f"  The original was faster, but is not kept: {candidate.detail}" for candidate in barred]
 
@@ -81,24 +84,37 @@ def tuning_lines(report: Report) -> list[str]:
 def _outcome(report: Report) -> str:
     tuning, timings = report.tuning, report.tuning.timings
     per_call = "a call" + f", as the mean of {len(timings)}" * (len(timings) > 1)
+    per_call = "a request over the whole mix" if _is_mix(tuning) else per_call
+    before = [timing.untouched_microseconds for timing in timings]
+    after = [timing.tuned_microseconds for timing in timings]
     if not all(withdrawal.action for withdrawal in report.plan.withdrawals):
         return "No plan gave the same results, so the model stays as it came"
     if report.plan.untouched:
-        time = f", at {_mean(t.untouched_microseconds for t in timings)} {per_call}" if timings else ""
+        time = f", at {_mean(tuning, before)} {per_call}" if timings else ""
         return f"Nothing was faster, so the model stays as it came{time}"
     if not tuning.HasField("speedup"):
         return "The speed-up was not confirmed"
-    before, after = (
-        _mean(t.untouched_microseconds for t in timings),
-        _mean(t.tuned_microseconds for t in timings),
-    )
     verdict = "Faster" if tuning.speedup > LEAST_GAIN else "No faster"
     verdict = "Slower" if tuning.speedup < 1 / LEAST_GAIN else verdict
-    return f"{verdict}: {tuning.speedup:.2f}x, from {before} to {after} {per_call}"
+    line = (
+        f"{verdict}: {tuning.speedup:.2f}x, from {_mean(tuning, before)} to {_mean(tuning, after)} {per_call}"
+    )
+    if _is_mix(tuning):
+        line += f", and p95 from {duration(_mix(tuning, before).p95)} to {duration(_mix(tuning, after).p95)}"
+    return line
 
 
-def _mean(microseconds: Iterable[float]) -> str:
-    return duration(round(statistics.geometric_mean(microseconds), 3))
+def _is_mix(tuning: Tuning) -> bool:
+    return any(timing.share for timing in tuning.timings)
+
+
+def _mix(tuning: Tuning, microseconds: Sequence[float]) -> Mix:
+    return Mix(microseconds, [timing.share for timing in tuning.timings])
+
+
+def _mean(tuning: Tuning, microseconds: Sequence[float]) -> str:
+    mean = _mix(tuning, microseconds).mean if _is_mix(tuning) else statistics.geometric_mean(microseconds)
+    return duration(round(mean, 3))
 
 
 def guessed_shapes(report: Report) -> list[str]:
@@ -106,14 +122,32 @@ def guessed_shapes(report: Report) -> list[str]:
     return [f"{printable(guess.input)}={','.join(map(str, guess.shape))}" for guess in report.guesses]
 
 
+def _spans(own: SizeRange) -> str:
+    return ",".join(str(a) if a == b else f"{a}..{b}" for a, b in zip(own.least, own.most, strict=True))
+
+
 def caveats(report: Report) -> list[str]:
     """Where the compiled code does not run, or does not mean the same."""
     lines = []
     if report.guesses:
         shapes = guessed_shapes(report)
+        unsized = [guess for guess in report.guesses if not guess.is_compiled]
         lines.append(f"Guessed shapes: {first_few(shapes, ' ')}")
-        example = shlex.quote(shapes[0])
-        lines.append(f"  Others run the original ops. Give yours with --samples, or like --shape {example}")
+        if unsized:
+            guess = unsized[0]
+            example = (
+                f"{printable(guess.input)}={','.join('1..8' if n == 1 else str(n) for n in guess.shape)}"
+            )
+            effect = "Nothing is compiled for a guessed length, so only what needs no shapes is applied."
+        else:
+            example, effect = shapes[0], "Others run the original ops."
+        lines.append(f"  {effect} Give yours with --samples, or like --shape {shlex.quote(example)}")
+    if report.cluster_count and report.ranges:
+        ranges = [f"{printable(own.input)}={_spans(own)}" for own in report.ranges]
+        lines.append(f"Sizes covered: {first_few(ranges, ' ')}. Others run the original ops.")
+    if report.cluster_count and report.shapes_without_gain:
+        skipped = first_few(list(map(printable, report.shapes_without_gain)), "; ")
+        lines.append(f"Not all is compiled for {skipped}, since no gain is expected there")
     if report.cluster_count and report.HasField("samples_compiled_share"):
         lines.append(f"Samples that take the compiled path: {report.samples_compiled_share:.0%}")
     if relaxed := [printable(node) for cluster in report.plan.clusters for node in cluster.relaxed_nodes]:

@@ -10,6 +10,8 @@ import statistics
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tf_jit_passes.tuning.mix import Mix
+
 # One turn gives the seconds a call for each signature and set of shapes.
 Timer = Callable[[], Sequence[float]]
 
@@ -32,6 +34,8 @@ class Pair(NamedTuple):
 
     @property
     def speedup(self) -> float:
+        if isinstance(self.incumbent, Mix) and isinstance(self.challenger, Mix):
+            return self.incumbent.mean / self.challenger.mean
         return statistics.geometric_mean(a / b for a, b in zip(self.incumbent, self.challenger, strict=True))
 
 
@@ -61,8 +65,11 @@ def short_duel(incumbent: Timer, challenger: Timer) -> tuple[bool, list[Pair]]:
 
 
 def medians(pairs: Sequence[Pair]) -> Pair:
-    sides = zip(*pairs, strict=True)
-    return Pair(*([statistics.median(times) for times in zip(*side, strict=True)] for side in sides))
+    def of(turns: Sequence[Sequence[float]]) -> Sequence[float]:
+        found = [statistics.median(times) for times in zip(*turns, strict=True)]
+        return Mix(found, turns[0].shares) if isinstance(turns[0], Mix) else found
+
+    return Pair(*map(of, zip(*pairs, strict=True)))
 
 
 class SequentialTest:

@@ -123,5 +123,6 @@ def adopt_options(options: Options, plan: SavedPlan, path: Path) -> None:
     options.passes[:] = plan.options.passes
 
 
-def shape_set(shapes: Mapping[str, Sequence[int]]) -> ShapeSet:
-    return ShapeSet(inputs=[ShapeSet.Input(name=name, sizes=sizes) for name, sizes in shapes.items()])
+def shape_set(shapes: Mapping[str, Sequence[int]], requests: int | None = None) -> ShapeSet:
+    inputs = [ShapeSet.Input(name=name, sizes=sizes) for name, sizes in shapes.items()]
+    return ShapeSet(inputs=inputs, requests=requests)

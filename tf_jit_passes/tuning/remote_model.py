@@ -45,6 +45,8 @@ def new_worker(options: Options, xla_flags: str | None = None) -> Worker:
 class Call(NamedTuple):
     signature: Signature
     feeds: Arrays
+    # Where sizes vary, the share of the requests that it stands for.
+    share: float = 0.0
 
     def __str__(self) -> str:
         inputs = [f"{key}={','.join(map(str, array.shape))}" for key, array in sorted(self.feeds.items())]
@@ -221,7 +223,7 @@ class Reference:
         for recipe in RECIPES if case.shapes else RECIPES[:1]:
             try:
                 feeds = make_feeds(self.model, signature, case.shapes_for(recipe), recipe)
-                call = Call(signature, {**feeds, **case.given})
+                call = Call(signature, {**feeds, **case.given}, case.share)
                 name = str(call)
                 seconds, outcome = self.remote.call(call, keep=False)
             except CannotRun as error:
@@ -238,7 +240,7 @@ class Reference:
             self.skipped[name] = f"it fails on {inputs}: {failure}"
 
     def _nudged_call(self, index: int, number: int) -> CallResult:
-        signature, feeds = self.remote.calls[index]
+        signature, feeds, _ = self.remote.calls[index]
         rng = np.random.default_rng(number)
         nudged = {key: tolerance.nudge(array, rng) for key, array in feeds.items()}
         return self.remote.call(Call(signature, nudged), keep=False)[1]

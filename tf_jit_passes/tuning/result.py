@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tf_jit_passes.passes.core import Question
 from tf_jit_passes.protos.report_pb2 import Candidate, Tuning
 from tf_jit_passes.tuning.duel import Pair
+from tf_jit_passes.tuning.mix import Mix
 from tf_jit_passes.tuning.moves import Answers
 
 # The names of the graph as it came, and of the candidate that the estimates choose.
@@ -74,6 +75,10 @@ def record_gain(
     """From the seconds of each call. `kept` is empty where the untouched graph is kept."""
     for call, seconds in zip(calls, untouched, strict=True):
         tuning.timings.add(call=call, untouched_microseconds=1e6 * seconds)
+    for timing, share in zip(
+        tuning.timings, untouched.shares if isinstance(untouched, Mix) else (), strict=False
+    ):
+        timing.share = share
     for timing, seconds in zip(tuning.timings, kept, strict=False):
         timing.tuned_microseconds = 1e6 * seconds
     if kept:

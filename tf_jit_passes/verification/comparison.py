@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -40,6 +39,8 @@ class Case(NamedTuple):
     shapes: Mapping[str, Sequence[int]]
     # The keys for which even the rank is a guess.
     rankless: frozenset[str] = frozenset()
+    # Where sizes vary, the share of the requests that it stands for.
+    share: float = 0.0
 
     def shapes_for(self, recipe: Recipe) -> dict[str, Sequence[int]]:
         return {
@@ -49,18 +50,6 @@ class Case(NamedTuple):
     def all_shapes(self) -> dict[str, tuple[int, ...]]:
         shapes = {**self.shapes, **{key: array.shape for key, array in self.given.items()}}
         return {key: tuple(dims) for key, dims in sorted(shapes.items())}
-
-
-def one_for_each_shape(cases: Sequence[Case], most_sampled: int) -> list[Case]:
-    """A case for each set of shapes, but only for those samples' shapes that are among the most frequent."""
-    by_shapes: dict[object, Case] = {}
-    sampled: Counter[object] = Counter()
-    for case in cases:
-        shapes = tuple(case.all_shapes().items())
-        by_shapes.setdefault(shapes, case)
-        sampled[shapes] += bool(case.given)
-    frequent = {shapes for shapes, _ in sampled.most_common(most_sampled)}
-    return [case for shapes, case in by_shapes.items() if shapes in frequent or not sampled[shapes]]
 
 
 class Task(NamedTuple):

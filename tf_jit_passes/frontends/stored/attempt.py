@@ -48,7 +48,8 @@ class Request:
         workload, options = self.workload, self.settings.options
         is_padded = any(cluster.pads_batch for cluster in attempt.report.plan.clusters)
         # A probe takes the inputs that showed the difference, even if it has no padded cluster itself.
-        tasks = workload.tasks(_PADDED_BATCHES if is_padded or (is_probe and options.pad_batch) else ())
+        pads_exact_shapes = options.pad_batch and (is_padded or is_probe) and not attempt.report.ranges
+        tasks = workload.tasks(more_batches=_PADDED_BATCHES if pads_exact_shapes else ())
         conditions = Conditions(device=options.device, is_probe=is_probe)
         with as_written(workload, options, attempt.meta_graphs) as others:
             return compare_models(workload.models, others, tasks, conditions)

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from tf_jit_passes.errors import InputError
+from tf_jit_passes.frontends.stored.cases import Cases
 from tf_jit_passes.frontends.stored.workload import Workload
 from tf_jit_passes.models.files import blaming, read_model
 from tf_jit_passes.models.model import CannotRun, Model
 from tf_jit_passes.processes.remote import ProcessError
 from tf_jit_passes.protos.options_pb2 import Options
+from tf_jit_passes.tuning.mix import Mix
 from tf_jit_passes.tuning.remote_model import Reference, RemoteModel, new_worker
 from tf_jit_passes.tuning.worker import REPLY_SECONDS, STOCK_MODES, Worker, in_turn
 from tf_jit_passes.verification.progress import progress_bar
@@ -40,6 +42,20 @@ class Row:
     difference: str | None = None
     # Why it has no times.
     failure: str | None = None
+    # Where sizes vary, the share of the requests that the call stands for.
+    share: float | None = None
+
+
+@dataclasses.dataclass
+class MixRow:
+    """One model in one mode, over all the sizes. Times are in seconds."""
+
+    model: str
+    mode: str
+    mean: float
+    p95: float
+    # The mean of the first model in plain TensorFlow, over this one.
+    speedup: float | None = None
 
 
 @dataclasses.dataclass
@@ -67,7 +83,7 @@ def bench(
     models = [min(file.models(), key=_serving_first) for file in files]
     workload = dataclasses.replace(Workload.of(files[0], **calling), models=models[:1])
     with blaming(paths[0]):
-        (tasks,) = workload.distinct_tasks()
+        (tasks,) = workload.tasks(Cases.to_time)
     rivals = [(paths[0], models[0], mode) for mode in dict.fromkeys(modes) if mode != _PLAIN]
     rivals += [(path, model, _PLAIN) for path, model in zip(paths[1:], models[1:], strict=True)]
     with contextlib.ExitStack() as stack:
@@ -92,7 +108,13 @@ def bench(
                 raise InputError(f"{paths[0]} cannot be timed: {error}") from None
             calls = zip(reference.remote.calls, reference.first_calls, strict=True)
             lanes = [
-                [_Lane(Row(str(call), paths[0], _PLAIN, first[0]), reference.remote, index)]
+                [
+                    _Lane(
+                        Row(str(call), paths[0], _PLAIN, first[0], share=call.share or None),
+                        reference.remote,
+                        index,
+                    )
+                ]
                 for index, (call, first) in enumerate(calls)
             ]
             for worker, (path, model, mode) in zip(workers[1:], rivals, strict=True):
@@ -105,6 +127,22 @@ def bench(
     return [_finished(lane, own[0]) for own in lanes for lane in own], reference.skipped
 
 
+def mix_rows(rows: Sequence[Row]) -> list[MixRow]:
+    """One for each model and mode that ran at every size. None unless sizes vary."""
+    by_contender: dict[tuple[str, str], list[Row]] = {}
+    for row in rows:
+        by_contender.setdefault((row.model, row.mode), []).append(row)
+    found = []
+    for (model, mode), own in by_contender.items():
+        if all(row.share and row.median for row in own):
+            mix = Mix([row.median or 0 for row in own], [row.share or 0 for row in own])
+            found.append(MixRow(model, mode, mix.mean, mix.p95))
+    if found and (found[0].model, found[0].mode) == next(iter(by_contender)):
+        for row_of_mix in found:
+            row_of_mix.speedup = found[0].mean / row_of_mix.mean
+    return found
+
+
 def _serving_first(model: Model) -> tuple[bool, int]:
     return "serve" not in model.tags, len(model.tags)
 
@@ -113,7 +151,7 @@ def _enter(
     stack: contextlib.ExitStack, worker: Worker, model: Model, path: str, mode: str, reference: Reference
 ) -> list[_Lane]:
     """Loads a rival and makes its first calls. It gets a lane for each of the reference's calls."""
-    lanes = [_Lane(Row(str(call), path, mode)) for call in reference.remote.calls]
+    lanes = [_Lane(Row(str(call), path, mode, share=call.share or None)) for call in reference.remote.calls]
     signatures = reference.signatures_in(model)
     try:
         remote = RemoteModel(worker, model, signatures, lambda: REPLY_SECONDS, STOCK_MODES[mode].jit_compile)
@@ -143,8 +181,9 @@ def _race(lanes: Sequence[Sequence[_Lane]], seconds: float, callers: int) -> Non
         for number in range(rounds):
             for lane in (lane for own in lanes for lane in in_turn(own, number)):
                 # Where one call outlasts a turn, the seconds are used up in fewer rounds.
-                if number < _FEWEST_ROUNDS or lane.seconds < seconds * (number + 1) / rounds + _TURN_SECONDS:
-                    _take_turn(lane, seconds / rounds, callers)
+                turn = seconds / rounds * (lane.row.share or 1)
+                if number < _FEWEST_ROUNDS or lane.seconds < turn * (number + 2):
+                    _take_turn(lane, turn, callers)
             advance()
 
 

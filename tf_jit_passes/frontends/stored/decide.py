@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,15 +11,16 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tf_jit_passes.analysis import names_gpu
 from tf_jit_passes.analysis.fingerprint import digest, fingerprint
 from tf_jit_passes.errors import InputError, MismatchError
+from tf_jit_passes.frontends.stored import planned_shapes
 from tf_jit_passes.frontends.stored.attempt import Request
 from tf_jit_passes.frontends.stored.dumps import Dumps
 from tf_jit_passes.frontends.stored.next_step import next_step
+from tf_jit_passes.frontends.stored.padded_sizes import with_padding
 from tf_jit_passes.frontends.stored.race_rules import rules_for
 from tf_jit_passes.frontends.stored.rewrite import Attempt
 from tf_jit_passes.frontends.stored.tune import StoredSpace, key_of
 from tf_jit_passes.frontends.stored.withdraw import first_difference, withdraw, withdraw_all
 from tf_jit_passes.graph import all_node_defs
-from tf_jit_passes.models.examples import MOST_SAMPLE_SHAPES, Dims, Examples
 from tf_jit_passes.models.files import PathLike
 from tf_jit_passes.models.model import CannotRun, Model
 from tf_jit_passes.passes.core.choices import Kernels, Timer
@@ -44,7 +44,7 @@ def decide(request: Request, dump_dir: PathLike | None = None) -> tuple[list[Met
     try:
         request, attempt = settle(request)
     except MismatchError:
-        _dump(_replaying(request), dump_dir)
+        _dump(_prepared(request), dump_dir)
         raise
     _dump(request, dump_dir)
     return attempt.meta_graphs, attempt.report
@@ -62,9 +62,8 @@ def settle(request: Request) -> tuple[Request, Attempt]:
     """The verified result, and the request with the answers and withdrawals that make it again."""
     settings = request.settings
     is_timed = settings.options.tune or settings.races()
-    request, attempt, tuning, notes = (
-        _timed(request) if is_timed else _Settled(*_verified(_replaying(request)))
-    )
+    request = _prepared(request)
+    request, attempt, tuning, notes = _timed(request) if is_timed else _Settled(*_verified(request))
     if is_timed or settings.replayed is not None or settings.save_plan:
         decided = Decided(None if request.settings.untouched else request.settings.answers, tuning, notes)
         decided.record(attempt.report, _fingerprint(request.workload.models), attempt.questions)
@@ -211,29 +210,23 @@ def write_plan(request: Request, report: Report) -> None:
     for withdrawal in plan.withdrawals:
         # Without the difference, since an error's message may quote a sample.
         decision.withdrawals.add(action=withdrawal.action, op=withdrawal.op, node=withdrawal.node)
-    shapes = map(plan_files.shape_set, _given_shapes(request.workload.examples))
+    shapes = planned_shapes.to_sets(request.workload.examples)
     decision.shapes.extend(shapes if settings.replayed is None else settings.replayed.decisions[0].shapes)
     settings.save_plan.add(settings.options, decision)
 
 
-def _replaying(request: Request) -> Request:
-    """The request with the answers, the withdrawals and the shapes of its saved plan, if it has one."""
+def _prepared(request: Request) -> Request:
+    """It knows which sizes to pad, and has the answers, withdrawals and shapes of its saved plan, if any."""
     workload, plan = request.workload, request.settings.replayed
     if plan is None:
-        return request
+        return with_padding(request)
     decision = plan.decisions[0]
     if decision.fingerprint != _fingerprint(workload.models):
         raise InputError(plan_files.OTHER_GRAPH)
-    planned = [{item.name: tuple(item.sizes) for item in shapes.inputs} for shapes in decision.shapes]
-    given = _given_shapes(workload.examples)
-    if not given:
-        examples = dataclasses.replace(workload.examples, stated=planned)
-        request = dataclasses.replace(request, workload=dataclasses.replace(workload, examples=examples))
-    elif _sizes(given) != _sizes(planned):
-        raise InputError(
-            f"the plan was made for {_spell(planned)}, not {_spell(given)}; "
-            "leave out --samples and --shape, or tune again"
-        )
+    examples = planned_shapes.replayed(workload.examples, decision.shapes)
+    request = with_padding(
+        dataclasses.replace(request, workload=dataclasses.replace(workload, examples=examples))
+    )
     settings = request.settings.answered(Decided.from_proto(decision).answers)
     settings = dataclasses.replace(settings, withdrawals=list(decision.withdrawals))
     if any(withdrawal.node for withdrawal in settings.withdrawals) and not settings.untouched:
@@ -245,26 +238,6 @@ def _replaying(request: Request) -> Request:
         ]
         settings = dataclasses.replace(settings, withdrawals=fitted)
     return request.with_settings(settings)
-
-
-def _given_shapes(examples: Examples) -> list[dict[str, Dims]]:
-    """The samples' shapes, the most frequent first, and then the stated ones."""
-    sampled = Counter(
-        tuple(sorted((k, a.shape) for k, a in arrays.items())) for _, arrays in examples.samples
-    )
-    frequent = (shapes for shapes, _ in sampled.most_common(MOST_SAMPLE_SHAPES))
-    stated = (tuple(sorted(shapes.items())) for shapes in examples.stated)
-    return [dict(shapes) for shapes in dict.fromkeys([*frequent, *stated])]
-
-
-def _sizes(shape_sets: Sequence[dict[str, Dims]]) -> set[tuple[Dims, ...]]:
-    """The shapes without their inputs' names, since Keras numbers its inputs anew in each export."""
-    return {tuple(sorted(shapes.values())) for shapes in shape_sets}
-
-
-def _spell(shape_sets: Sequence[dict[str, Dims]]) -> str:
-    sets = (" ".join(f"{key}={','.join(map(str, dims))}" for key, dims in s.items()) for s in shape_sets)
-    return " and ".join(sets)[:200] or "guessed shapes"
 
 
 def _fingerprint(models: Sequence[Model]) -> str:

@@ -6,7 +6,7 @@ from tf_jit_passes.frontends.stored.attempt import Request
 from tf_jit_passes.frontends.stored.output import is_frozen
 from tf_jit_passes.frontends.stored.race_rules import may_take_another_path
 from tf_jit_passes.frontends.stored.rewrite import Attempt
-from tf_jit_passes.models.examples import MOST_SAMPLE_SHAPES
+from tf_jit_passes.models.examples import Padded
 from tf_jit_passes.models.model import VARIABLES, Model
 from tf_jit_passes.protos.plan_pb2 import Reason
 from tf_jit_passes.protos.report_pb2 import NextStep
@@ -35,10 +35,9 @@ def _was_timed_blindly(request: Request, attempt: Attempt) -> bool:
 
 
 def _has_more_shapes(request: Request, attempt: Attempt) -> bool:
-    samples, options = request.workload.examples.samples, request.settings.options
-    shapes = {frozenset((key, array.shape) for key, array in arrays.items()) for _, arrays in samples}
+    options, is_exact = request.settings.options, request.workload.examples.padded is Padded.NOTHING
     is_guarded = attempt.report.cluster_count > 0 and not (options.pad_batch or options.any_shape)
-    return is_guarded and len(shapes) > MOST_SAMPLE_SHAPES
+    return is_guarded and is_exact and attempt.covered_share < 1
 
 
 def _can_freeze(request: Request, _: Attempt) -> bool:

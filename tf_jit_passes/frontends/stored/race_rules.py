@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from tf_jit_passes.frontends.stored.attempt import Request
+from tf_jit_passes.frontends.stored.cases import Cases
 from tf_jit_passes.frontends.stored.workload import Workload
 from tf_jit_passes.ops import kinds
 from tf_jit_passes.protos.plan_pb2 import Reason
@@ -43,7 +44,7 @@ def _rivals(estimated: Report) -> Iterator[Move]:
 def may_take_another_path(workload: Workload, report: Report) -> bool:
     """Any made-up value may pick a branch. Integers and flags also end loops, and fail a cluster's checks."""
     is_checked = any(cluster.checked_nodes for cluster in report.plan.clusters)
-    for model, tasks in zip(workload.models, workload.distinct_tasks(), strict=True):
+    for model, tasks in zip(workload.models, workload.tasks(Cases.to_time), strict=True):
         for signature, cases in tasks:
             # One call on real inputs shows the path, and other shapes are then mere variations.
             keys = min((case.shapes for case in cases), key=len, default=())

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from tf_jit_passes.frontends.stored.freezing_model import (
     stored_size,
 )
 from tf_jit_passes.frontends.stored.meta_graph import Optimized, optimize_tag_set
+from tf_jit_passes.frontends.stored.shape_report import report_shapes
 from tf_jit_passes.frontends.stored.workload import Workload
 from tf_jit_passes.garbage import no_garbage_collection
 from tf_jit_passes.graph import Library, limits
@@ -41,6 +43,8 @@ class Attempt(NamedTuple):
     report: Report
     questions: Sequence[Question]
     fuels: Sequence[Fuel]
+    # The share of the samples that one of the expected shapes covers, whether it is compiled or not.
+    covered_share: float = 1.0
 
 
 @no_garbage_collection()
@@ -61,11 +65,12 @@ def rewrite(workload: Workload, settings: Settings) -> Attempt:
     if settings.passes and not options.xla:
         notes += strip_compilation(optimized, options.device)
     report = summarize(runs, {device for own in optimized for device in _xla_devices(own, options.device)})
-    _report_shapes(report, results)
+    report_shapes(report, results)
     report.notes.extend(notes)
     report.plan.withdrawals.extend(settings.withdrawals)
     questions = [question for run in runs for question in run.choices.asked.values()]
-    return Attempt(optimized, report, questions, [run.fuel for run in runs])
+    covered = [place is not None for result in results for place in result.profiles.of_sample]
+    return Attempt(optimized, report, questions, [run.fuel for run in runs], statistics.fmean(covered or [1]))
 
 
 class _MarkCompared(Hooks):
@@ -126,18 +131,3 @@ def _xla_devices(meta_graph: MetaGraphDef, default: str) -> Iterator[str]:
 
 def must_compile(node: NodeDef) -> bool:
     return attributes.is_true(node.attr, attributes.MUST_COMPILE)
-
-
-def _report_shapes(report: Report, results: Sequence[Optimized]) -> None:
-    guesses = {item.keys[0]: dims for result in results for item, dims in result.profiles.guesses.items()}
-    for key, dims in guesses.items():
-        report.guesses.add(input=key, shape=dims)
-    by_tag_set = (
-        [
-            place is not None and place not in r.run.record.uncompiled_profiles
-            for place in r.profiles.of_sample
-        ]
-        for r in results
-    )
-    if compiled := list(map(all, zip(*by_tag_set, strict=True))):
-        report.samples_compiled_share = sum(compiled) / len(compiled) if report.cluster_count else 0.0

@@ -14,6 +14,7 @@ from tf_jit_passes.graph import Library, Node, limits, read_graph, split_tensor_
 from tf_jit_passes.models.examples import Examples, Input
 from tf_jit_passes.models.interface import find_interface, tensor_names
 from tf_jit_passes.models.object_graph import captured_facts, closed_over_functions, public_functions
+from tf_jit_passes.models.profiles import choose_profiles
 from tf_jit_passes.ops import kinds
 from tf_jit_passes.passes.core import Context
 
@@ -64,7 +65,7 @@ class TagSet:
         inner = {item for item in items if self._fed[item.node].node.inputs and given.isdisjoint(item.keys)}
         if not all(is_complete(item.shape) for item in inner):
             # If its own inputs leave its shape open, as behind an iterator or a decoder, it is guessed.
-            profile = examples.profiles([item for item in items if item not in inner]).feeds[0]
+            profile = choose_profiles(examples, [item for item in items if item not in inner]).feeds[0]
             facts = self.context.facts.infer(profile)
             inner = {item for item in inner if facts[self._fed[item.node]].has_shape}
         return [item for item in items if item not in inner]

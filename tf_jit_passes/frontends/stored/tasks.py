@@ -1,16 +1,15 @@
 """What to call on a model, and with which shapes, so that all that was compiled runs."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-import tensorflow as tf
-
-from tf_jit_passes.analysis import Effects, Feeds, Interface, spread_bits
+from tf_jit_passes.analysis import Effects, Interface, spread_bits
+from tf_jit_passes.frontends.stored.cases import Cases
 from tf_jit_passes.graph import Node, split_tensor_name
 from tf_jit_passes.models.examples import Examples, Input
 from tf_jit_passes.models.model import Model, Signature
+from tf_jit_passes.models.profiles import choose_profiles
 from tf_jit_passes.ops import kinds
 from tf_jit_passes.verification.comparison import Case, Task
 from tf_jit_passes.verification.safety import refusal
@@ -29,7 +28,12 @@ class Survey(NamedTuple):
 
 
 def find_tasks(
-    model: Model, survey: Survey, examples: Examples, outputs: Sequence[str], inputs: Sequence[str]
+    model: Model,
+    survey: Survey,
+    examples: Examples,
+    outputs: Sequence[str],
+    inputs: Sequence[str],
+    pick: Callable[[Cases], list[Case]],
 ) -> list[Task]:
     """The model's signatures, and the other outputs that the optimizer keeps for callers."""
     by_tensor, given = {_canonical(item.node): item for item in survey.inputs}, examples.keys()
@@ -37,7 +41,11 @@ def find_tasks(
     loose = list(_loose_signatures(model, survey.interface, outputs, fed))
     batched = _with_allowed_batches(examples, model)
     run = model.signatures() + loose[:_MOST_GROUPS]
-    tasks = [Task(signature, _cases(signature, batched, by_tensor, survey.shaped)) for signature in run]
+    profiles, tasks = choose_profiles(batched, survey.shaped), []
+    for signature in run:
+        names = {key: _canonical(name) for key, name in signature.inputs.items()}
+        items = {key: by_tensor.get(name) or Input(name, (key,), 0, None) for key, name in names.items()}
+        tasks.append(Task(signature, pick(Cases(items, batched, profiles))))
     return tasks + [Task(signature, []) for signature in loose[_MOST_GROUPS:]]
 
 
@@ -103,40 +111,3 @@ def _fetches(node: Node, outputs: Sequence[str]) -> list[str]:
         return [f"^{node.name}"]
     asked = [_canonical(name) for name in outputs if ":" in name and split_tensor_name(name)[0] == node.name]
     return asked or [tensor.name for tensor in node.outputs]
-
-
-def _cases(
-    signature: Signature, examples: Examples, known: Mapping[str, Input], shaped: Sequence[Input]
-) -> list[Case]:
-    """Every sample, and made-up inputs for each compiled shape that no sample has."""
-    items = {
-        key: known.get(name) or Input(name, (key,), 0, None)
-        for key, name in ((key, _canonical(name)) for key, name in signature.inputs.items())
-    }
-
-    def shapes(profile: Feeds) -> dict[str, tuple[int, ...]]:
-        stated = {
-            item.keys[-1]: profile[item.node].shape or () for item in items.values() if item.node in profile
-        }
-        complete = Examples(stated=[stated]).profiles(list(items.values())).feeds[0]
-        return {key: complete[item.node].shape or () for key, item in items.items()}
-
-    named = examples.keys()
-    rankless = frozenset(k for k, item in items.items() if item.shape is None and named.isdisjoint(item.keys))
-    cases, covered = [], []
-    for sample in examples.samples:
-        found = {key: examples.sample_for(item, sample[1]) for key, item in items.items() if item.dtype}
-        given = {key: _cast(array, items[key].dtype) for key, array in found.items() if array is not None}
-        if given:
-            covered.append(shapes(Examples([sample]).profiles(shaped).feeds[0]))
-            rest = {key: dims for key, dims in covered[-1].items() if key not in given}
-            cases.append(Case(given, rest, rankless))
-    for profile in examples.profiles(shaped).feeds:
-        if (dims := shapes(profile)) not in covered:
-            covered.append(dims)
-            cases.append(Case({}, dims, rankless))
-    return cases
-
-
-def _cast(array: np.ndarray, dtype: int) -> np.ndarray:
-    return np.asarray(array, tf.as_dtype(dtype).as_numpy_dtype)

@@ -8,16 +8,21 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tf_jit_passes.analysis.fingerprint import fingerprint
 from tf_jit_passes.frontends.stored.attempt import Request
+from tf_jit_passes.frontends.stored.cases import Cases
 from tf_jit_passes.frontends.stored.output import as_written
 from tf_jit_passes.frontends.stored.rewrite import Attempt
 from tf_jit_passes.models.model import CannotRun, Model
 from tf_jit_passes.tuning.deadline import Deadline
+from tf_jit_passes.tuning.mix import Mix
 from tf_jit_passes.tuning.moves import Answers
 from tf_jit_passes.tuning.remote_model import Reference, RemoteModel
 from tf_jit_passes.tuning.variant import TURN_SECONDS, Variant
 from tf_jit_passes.tuning.worker import Worker
 from tf_jit_passes.verification.comparison import Task
 from tf_jit_passes.verification.session import CallResult
+
+# The calls of a mix count together, so each needs less time.
+_SHORTER_TURNS = 4
 
 
 class StoredSpace:
@@ -69,9 +74,12 @@ class _InWorker(Variant):
     def turn(self) -> Sequence[float]:
         callers = self._space.request.settings.options.callers
         self._space.deadline.check()
-        return [
-            time for remote in self._remotes for time in remote.ask("seconds_per_call", TURN_SECONDS, callers)
+        shares = [call.share for remote in self._remotes for call in remote.calls]
+        seconds = TURN_SECONDS / (_SHORTER_TURNS if all(shares) else 1)
+        times = [
+            time for remote in self._remotes for time in remote.ask("seconds_per_call", seconds, callers)
         ]
+        return Mix(times, shares) if all(shares) else times
 
     def free(self) -> None:
         while self._remotes:
@@ -92,7 +100,7 @@ class _Untouched(_InWorker):
 
     def start(self) -> None:
         space = self._space
-        for position, tasks in enumerate(space.request.workload.distinct_tasks()):
+        for position, tasks in enumerate(space.request.workload.tasks(Cases.to_time)):
             model = space.request.workload.models[position]
             try:
                 reference = Reference(space.worker, model, _without_twins(model, tasks), space.deadline.check)

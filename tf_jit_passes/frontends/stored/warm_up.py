@@ -14,6 +14,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
 
 from tf_jit_passes.frontends.stored.attempt import Request
+from tf_jit_passes.frontends.stored.cases import Cases
 from tf_jit_passes.frontends.stored.workload import Workload
 from tf_jit_passes.graph import limits
 from tf_jit_passes.models.files import read_model
@@ -79,7 +80,8 @@ class _Maker:
 
     def records(self, workload: Workload) -> Iterator[bytes]:
         model, tags = self._model, [other.tags for other in workload.models]
-        for signature, cases in workload.distinct_tasks()[tags.index(model.tags)]:
+        pick = Cases.to_compile_by_samples if self._may_use_samples else Cases.to_compile
+        for signature, cases in workload.tasks(pick)[tags.index(model.tags)]:
             if signature.name in model.meta_graph.signature_def:
                 try:
                     yield from self._for_signature(signature, cases)

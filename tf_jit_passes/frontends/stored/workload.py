@@ -2,21 +2,22 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tf_jit_passes.frontends.settings import Settings
+from tf_jit_passes.frontends.stored.cases import Cases
 from tf_jit_passes.frontends.stored.tag_set import TagSet, read_tag_sets
 from tf_jit_passes.frontends.stored.tasks import Survey, find_tasks
 from tf_jit_passes.garbage import no_garbage_collection
-from tf_jit_passes.models.examples import MOST_SAMPLE_SHAPES, Examples, Sample
+from tf_jit_passes.models.examples import Examples, Sample
 from tf_jit_passes.models.files import ModelFile, models_of
 from tf_jit_passes.models.model import Model
 from tf_jit_passes.models.serving_files import read_batching
-from tf_jit_passes.verification.comparison import Task, one_for_each_shape
+from tf_jit_passes.verification.comparison import Case, Task
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,20 +48,20 @@ class Workload:
         """Models with these graphs, and with the checkpoint and the assets of this one."""
         return [dataclasses.replace(m, meta_graph=g) for m, g in zip(self.models, meta_graphs, strict=True)]
 
+    def with_examples(self, **changes: Any) -> "Workload":
+        return dataclasses.replace(self, examples=dataclasses.replace(self.examples, **changes))
+
     def tag_sets(self, meta_graphs: Sequence[MetaGraphDef], settings: Settings) -> list[TagSet]:
         return read_tag_sets(meta_graphs, settings, self.examples, self.outputs, self.inputs)
 
-    def tasks(self, more_batches: Sequence[int] = ()) -> list[list[Task]]:
-        """For each tag set, the calls that run all that may be compiled."""
+    def tasks(
+        self, pick: Callable[[Cases], list[Case]] = Cases.to_verify, more_batches: Sequence[int] = ()
+    ) -> list[list[Task]]:
+        """For each tag set, its signatures with the cases that `pick` gives."""
         examples = dataclasses.replace(self.examples, batch_sizes=[*self.examples.batch_sizes, *more_batches])
         pairs = zip(self.models, self._surveys, strict=True)
-        return [find_tasks(model, survey, examples, self.outputs, self.inputs) for model, survey in pairs]
-
-    def distinct_tasks(self) -> list[list[Task]]:
-        """Like `tasks`, with one case for each set of shapes. That is enough for timing and warming up."""
         return [
-            [Task(signature, one_for_each_shape(cases, MOST_SAMPLE_SHAPES)) for signature, cases in own]
-            for own in self.tasks()
+            find_tasks(model, survey, examples, self.outputs, self.inputs, pick) for model, survey in pairs
         ]
 
     @functools.cached_property

@@ -26,6 +26,9 @@ _BY_NOTE = {
     "_scoped_allocator": Objection(Reason.USER_CHOICE, "its buffer comes from a scoped allocator"),
     "_forward_from": Objection(Reason.USER_CHOICE, "it must reuse the buffer of an input"),
 }
+_NO_SIZES = Objection(
+    Reason.DATA_DEPENDENT_SHAPE, "an input's sizes were not given, and no call would match a guess"
+)
 
 
 class Candidates:
@@ -73,10 +76,18 @@ class Candidates:
         where = self.placement(node)
         objection = self._device_objection(node, where)
         objection = objection or self._objection(node, self._view, where, self._can_check)
-        return objection or self._padding_objection(node)
+        return objection or self._guess_objection(node) or self._padding_objection(node)
 
     def is_requested(self, node: Node) -> bool:
         return attributes.REQUESTED in node.notes or self._compile_flag(node) is True
+
+    def _guess_objection(self, node: Node) -> Objection | None:
+        if node not in self._context.facts.unsized or self.is_requested(node):
+            return None
+        if self._options.any_shape or not self._options.cost_model:
+            return None
+        facts = [*self._view.static.inputs(node), *self._view.static.outputs[node]]
+        return None if all(fact.has_shape for fact in facts) else _NO_SIZES
 
     def _padding_objection(self, node: Node) -> Objection | None:
         context = self._context

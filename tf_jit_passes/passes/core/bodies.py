@@ -6,7 +6,7 @@ from tf_jit_passes.analysis import UNKNOWN, Fact, Usage, View
 from tf_jit_passes.analysis.estimates import runs_per_call
 from tf_jit_passes.analysis.growth import growth_of
 from tf_jit_passes.analysis.usage import Axes
-from tf_jit_passes.graph import Graph, Library, Node, attr_value
+from tf_jit_passes.graph import Graph, Library, Node, Tensor, attr_value
 from tf_jit_passes.ops import attributes, kinds
 from tf_jit_passes.passes.core.context import Context
 from tf_jit_passes.tf_internals.shape_functions import Shape
@@ -51,6 +51,12 @@ def body_context(outer: Context, caller: Node, body: Graph, view: View) -> Conte
         known=feeds(known),
         profiles=[feeds(args) for args in profiles],
         axes=growth.named(body, axes) if growth else axes,
+        limits_padding=outer.usage.limits_padding and not growth,
+        unsized=frozenset(
+            arg.name
+            for arg, tensor in zip(body.args, _arguments(caller), strict=False)
+            if tensor.node in outer.facts.unsized
+        ),
         differentiable=outer.usage.differentiable,
         weight=outer.usage.weight * runs_per_call(caller, outer.expected[0]),
         caller_device=caller.device or outer.usage.caller_device,
@@ -59,11 +65,14 @@ def body_context(outer: Context, caller: Node, body: Graph, view: View) -> Conte
     return Context(outer.run, body, usage)
 
 
+def _arguments(caller: Node) -> list[Tensor]:
+    return caller.inputs[caller.op in kinds.CONDITIONALS :]
+
+
 def _axes(outer: Context, caller: Node, body: Graph, args: Sequence[Fact]) -> Axes:
     """An axis is named after the size that the caller's input has there."""
     walk, axes = outer.facts.survey.walk, {}
-    inputs = caller.inputs[caller.op in kinds.CONDITIONALS :]
-    for arg, tensor, fact in zip(body.args, inputs, args, strict=True):
+    for arg, tensor, fact in zip(body.args, _arguments(caller), args, strict=True):
         if tensor in walk.layouts and fact.has_shape:
             axes[arg.name] = tuple(
                 str(d) if walk.buckets.is_padded(d) else None for d in walk.layouts[tensor].dims

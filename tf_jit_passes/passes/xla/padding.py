@@ -1,6 +1,6 @@
 """The ops around a padded call: choose a bucket, pad the inputs with zeros, and trim the results."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,9 @@ from tf_jit_passes.passes.core import Context
 from tf_jit_passes.passes.xla.bounds import Bounds, Sizes, joined, split_sizes, with_true_value
 from tf_jit_passes.passes.xla.guards import GUARD_SCOPE
 from tf_jit_passes.passes.xla.tiles import Tiling
+
+# Without a bucket that is kept, some call would be estimated to take more than this many times as long.
+_WORTH_A_BUCKET = 1.08
 
 
 class _Offer(NamedTuple):
@@ -41,6 +44,8 @@ class BucketGuard:
     ) -> None:
         self._context, self._bounds, self._variables = context, bounds, variables
         self._corners = list(zip(*(bounds.buckets.bounds[name] for name in bounds.names), strict=True))
+        is_limited = context.usage.limits_padding
+        self._limited = [n for n in bounds.buckets.least if is_limited and not (tiling and n == tiling.batch)]
         distinct = {corner: bucket for bucket, corner in reversed(list(enumerate(self._corners)))}
         self._offers = sorted(
             offer for bucket in distinct.values() for offer in self._offers_of(bucket, tiling)
@@ -48,6 +53,8 @@ class BucketGuard:
         # A warm-up request has a bucket's own sizes. A bucket that it would not reach must serve nobody.
         reached = {bucket for corner, bucket in distinct.items() if self._cheapest(corner) == bucket}
         self._offers = [offer for offer in self._offers if offer.bucket in reached]
+        if is_limited:
+            reached = self._without_needless(distinct, reached)
         self.compiled = sorted(reached.intersection(paying))
         # The positions in the expected shapes that run compiled, in their own bucket or another.
         self.served = [p for p, corner in enumerate(self._corners) if self._cheapest(corner) in self.compiled]
@@ -115,14 +122,35 @@ class BucketGuard:
         ]
 
     def _least(self, limits: Sequence[int]) -> list[int]:
-        least = self._bounds.buckets.least
-        return [least.get(name, limit) for name, limit in zip(self._bounds.names, limits, strict=True)]
+        least, sizes = self._bounds.buckets.least, dict(zip(self._bounds.names, limits, strict=True))
+        halves = {name: (sizes[name] + 1) // 2 for name in self._limited}
+        return [max(least.get(name, limit), halves.get(name, 0)) for name, limit in sizes.items()]
+
+    def _without_needless(self, corners: Collection[tuple[int, ...]], buckets: set[int]) -> set[int]:
+        """Each costs a compilation. The likeliest stays, and others go if the rest do nearly as well."""
+        # The least sizes of an offer are the hardest for another to take over.
+        probes = {*corners, *(tuple(self._least(offer.limits)) for offer in self._offers)}
+        choices = [found for probe in probes if (found := list(self._fitting(probe)))]
+        for bucket in sorted(buckets - {0}, key=self._corners.__getitem__, reverse=True):
+            rest = buckets - {bucket}
+            best = ([o.microseconds for o in offers if o.bucket in rest][:1] for offers in choices)
+            if all(
+                t and t[0] <= _WORTH_A_BUCKET * o[0].microseconds for t, o in zip(best, choices, strict=True)
+            ):
+                buckets = rest
+        self._offers = [offer for offer in self._offers if offer.bucket in buckets]
+        return buckets
+
+    def _fitting(self, sizes: Sequence[int]) -> Iterator[_Offer]:
+        """The cheapest comes first."""
+        for offer in self._offers:
+            if all(
+                a <= n <= b for a, n, b in zip(self._least(offer.limits), sizes, offer.limits, strict=True)
+            ):
+                yield offer
 
     def _cheapest(self, sizes: Sequence[int]) -> int | None:
-        def fits(limits: Sequence[int]) -> bool:
-            return all(a <= n <= b for a, n, b in zip(self._least(limits), sizes, limits, strict=True))
-
-        return next((offer.bucket for offer in self._offers if fits(offer.limits)), None)
+        return next((offer.bucket for offer in self._fitting(sizes)), None)
 
 
 class Padding:
