@@ -29,6 +29,7 @@ LONG = {
         "test_corpus.py::*tfx/taxi",
         "test_corpus.py::*lstm_from_sequential",
         "*/test_page.py::test_the_largest_public_graph",
+        "*/test_samples.py::test_public_models_take_their_own_files[tfx",
     ],
     "Pages that tune, start processes, or optimize many times over": [
         "docs/test_examples.py::test_page[*-as written]",

@@ -133,7 +133,7 @@ def test_flags_that_do_not_fit(write, refused):
         ({"x": np.full((2, 3), "a")}, "but the model takes float32"),
         ({"x": np.ones((2, 3), complex)}, "complex128"),
         ({"y": np.ones((2, 3))}, "no input 'y'; its inputs are x"),
-        ({"x": np.full((2, 3), b"a", object)}, "dtype=bytes"),
+        ({"x": np.full((2, 3), b"a", object)}, "give strings as JSON"),
         ({}, "holds no arrays"),
     ],
 )
@@ -148,7 +148,7 @@ def test_samples_that_cannot_be_read(tmp_path, write, refused):
     assert "cannot read" in refused(source, "--samples", samples, names=samples)
     np.savez(samples, x=np.ones((2, 3)))
     write("samples.npz", samples.read_bytes()[:-30])
-    assert "not an .npz file" in refused(source, "--samples", samples, names=samples)
+    assert "cut short" in refused(source, "--samples", samples, names=samples)
     with zipfile.ZipFile(samples, "w") as archive:
         archive.writestr("x.npy", b"\x93NUMPY\x01")
     assert "cannot read" in refused(source, "--samples", samples, names=samples)

@@ -47,7 +47,7 @@ _OPTIONS: dict[str, dict[str, tuple[dict[str, Any], str]]] = {
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     """They say how a model is called, and `model_arguments` reads them."""
     add = parser.add_argument_group("how the model is called").add_argument
-    add("--samples", action="append", metavar="FILE.npz", help="example inputs by name; may repeat")
+    add("--samples", action="append", metavar="PATH", help="requests: a file or a folder; may repeat")
     add(
         "--shape",
         type=parse_shape,

@@ -50,12 +50,13 @@ def _run(args: argparse.Namespace) -> int:
     from tf_jit_passes.frontends.explain.model import explain
     from tf_jit_passes.models.destination import check_outside, staged
     from tf_jit_passes.models.files import read_model
+    from tf_jit_passes.models.samples import sample_files
 
     if args.html:
         model = read_model(args.model)
         check_outside(model, args.html)
         # The page must be as private as the samples too, since an error on it may quote one.
-        sources = [*model.graph_sources(with_weights=True), *map(Path, args.samples or ())]
+        sources = [*model.graph_sources(with_weights=True), *sample_files(args.samples)]
         del model
     explanation = explain(args.model, hlo=args.hlo, **model_arguments(args), **options)
     if args.html:

@@ -43,7 +43,7 @@ def add_parser(subparsers: Any) -> None:
     export.add_argument(
         "--outputs", type=parse_names, default=(), metavar="A,B", help="for a graph with no signature"
     )
-    export.add_argument("--samples", metavar="FILE.npz", help="example inputs by name")
+    export.add_argument("--samples", metavar="PATH", help="requests, of which the first is used")
     export.add_argument(
         "--shape", type=parse_shape, action="append", metavar="NAME=1,224,224,3", help="may repeat"
     )
@@ -82,10 +82,11 @@ def _export(args: argparse.Namespace) -> int:
     from tf_jit_passes.hlo.shapes import describe
     from tf_jit_passes.models.destination import check_inputs_spared, check_outside
     from tf_jit_passes.models.files import read_model
+    from tf_jit_passes.models.samples import sample_files
 
     model = read_model(args.model)
     check_outside(model, Path(args.output))
-    samples = [Path(args.samples)] if args.samples else []
+    samples = sample_files(args.samples)
     check_inputs_spared(samples, Path(args.output))
     # XLA compiles in the values that decide a shape, even a sample's.
     sources = [*model.graph_sources(with_weights=True), *samples]

@@ -17,6 +17,7 @@ from tf_jit_passes.models.examples import Examples, Input, Padded, Sample
 from tf_jit_passes.models.files import ModelFile, PathLike, read_model
 from tf_jit_passes.models.model import VARIABLES
 from tf_jit_passes.models.profiles import choose_profiles
+from tf_jit_passes.models.samples import Signatures
 from tf_jit_passes.passes.xla.written_cluster import CLUSTER_NAME
 from tf_jit_passes.processes.remote import Child, ProcessError
 from tf_jit_passes.scratch import scratch_folder
@@ -52,11 +53,13 @@ def export_hlo(
         cluster: The name of one cluster. The model is run once, in a child process, to compile it.
         optimized: Whether to take the module after XLA's passes.
         outputs: The tensors to compute, for a model that is not a SavedModel.
-        samples: Example inputs by name, or the path of an .npz file.
+        samples: Example inputs by name, or the path of a file or folder of requests. The first is used.
         shapes: A shape for each input name. Sizes that are neither given nor known are 1.
     """
-    call = _Call(model, signature, outputs, Examples.of(samples, shapes))
     stored = read_model(model)
+    call = _Call(
+        model, signature, outputs, Examples.of(samples, shapes, Signatures(stored.models(), outputs))
+    )
     if cluster is not None:
         _check_cluster(stored, cluster)
         return _dumped_cluster(call, cluster, optimized)

@@ -1,4 +1,4 @@
-"""The largest models that we take. Each limit is far above real models."""
+"""The largest models and samples that we take. Each limit on models is far above real ones."""
 
 # Protobuf cannot hold more in one message.
 MESSAGE_BYTES = 2**31 - 1
@@ -6,3 +6,9 @@ MESSAGE_BYTES = 2**31 - 1
 NODES = 2_000_000
 # Functions within functions. Analyses recurse over this depth, and never over a graph's.
 NESTING = 64
+
+# What one file or folder of samples may hold, after decompression. NumPy's files count as one request.
+SAMPLE_RECORDS = 1_000_000
+SAMPLE_BYTES = 2**30
+# How many of those are used. Each runs in both models, whenever the two are compared.
+SAMPLES_USED = 128

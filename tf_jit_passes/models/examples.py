@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from tf_jit_passes.analysis import describe, fits
 from tf_jit_passes.errors import InputError
-from tf_jit_passes.models.samples import Sample, read_sample, sample_files
+from tf_jit_passes.models.samples import Sample, Signatures, read_samples, sample_files
 from tf_jit_passes.tf_internals.shape_functions import Shape
 
 Dims = tuple[int, ...]
@@ -62,10 +62,13 @@ class Examples:
     padded: Padded = Padded.ALL
 
     @classmethod
-    def of(cls, samples: Sample | Sequence[Sample] | None, shapes: Mapping[str, Any] | None) -> "Examples":
+    def of(
+        cls,
+        samples: Sample | Sequence[Sample] | None,
+        shapes: Mapping[str, Any] | None,
+        signatures: Signatures,
+    ) -> "Examples":
         """`shapes` gives an input one shape or a list. The n-th shapes of all inputs belong together."""
-        if samples is None or isinstance(samples, Mapping | str | os.PathLike):
-            samples = [] if samples is None else [samples]
         lists = {key: _shape_list(key, value) for key, value in (shapes or {}).items()}
         count = max(map(len, lists.values()), default=0)
         if uneven := [key for key, found in lists.items() if len(found) not in (1, count)]:
@@ -73,9 +76,9 @@ class Examples:
         cases = [{key: found[index % len(found)] for key, found in lists.items()} for index in range(count)]
         ranges = [case for case in cases if any(len(span) > 1 for own in case.values() for span in own)]
         stated = [{key: ends(own)[0] for key, own in case.items()} for case in cases if case not in ranges]
-        samples = [each for sample in samples for each in sample_files(sample)]
-        files = [Path(sample) for sample in samples if not isinstance(sample, Mapping)]
-        return cls([read_sample(sample) for sample in samples], stated, files=files, ranges=ranges)
+        wanted = stated + [{key: ends(own)[end] for key, own in c.items()} for c in ranges for end in (0, 1)]
+        read = read_samples(samples, signatures, wanted)
+        return cls(read, stated, files=sample_files(samples), ranges=ranges)
 
     def check(self, inputs: Sequence[Input]) -> None:
         """Every example must suit an input. Signatures may share a key without sharing its type."""
@@ -89,7 +92,8 @@ class Examples:
                 known = ", ".join(dict.fromkeys(item.keys[0] for item in inputs)) or "none"
                 raise InputError(f"{source}: the model has no input {key!r}; its inputs are {known}")
             if not any(_suits(item, dims, array) for item in named):
-                given = f"{'' if array is None else array.dtype}{describe(dims)}"
+                kind = "" if array is None else "string" if array.dtype == object else array.dtype
+                given = f"{kind}{describe(dims)}"
                 wanted = f"{tf.as_dtype(named[0].dtype).name}{describe(named[0].shape)}"
                 raise InputError(f"{source}: {key!r} is {given}, but the model takes {wanted}")
 

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf import message_factory, text_format
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.message import DecodeError
 
 from tf_jit_passes.errors import InputError
 from tf_jit_passes.tf_internals.error_text import cause_of
@@ -20,7 +21,8 @@ _DEFAULT_MAX_BATCH = 1000
 # Serving reads the first by itself. The second is where people keep one for Serving's command line.
 BATCHING_FILES = ("batching_params.pbtxt", "assets.extra/batching_params.pbtxt")
 
-# The fields of Serving's BatchingParameters and PredictionLog that matter here.
+# The fields of Serving's BatchingParameters and PredictionLog that matter here. Messages that
+# are alike in those share a type.
 _SCHEMA = """
     name: "serving"
     message_type { name: "Number" field { name: "value" number: 1 type: TYPE_INT64 } }
@@ -41,7 +43,32 @@ _SCHEMA = """
       field { name: "inputs" number: 2 type_name: "Input" label: LABEL_REPEATED }
     }
     message_type { name: "PredictLog" field { name: "request" number: 1 type_name: "Request" } }
-    message_type { name: "Log" field { name: "predict_log" number: 6 type_name: "PredictLog" } }"""
+    message_type {
+      name: "Examples"
+      field { name: "examples" number: 1 type: TYPE_BYTES label: LABEL_REPEATED }
+      field { name: "context" number: 2 type: TYPE_BYTES }
+    }
+    message_type {
+      name: "ExampleInput"
+      field { name: "example_list" number: 1 type_name: "Examples" }
+      field { name: "example_list_with_context" number: 2 type_name: "Examples" }
+    }
+    message_type {
+      name: "ExampleRequest"
+      field { name: "model_spec" number: 1 type_name: "ModelSpec" }
+      field { name: "input" number: 2 type_name: "ExampleInput" }
+    }
+    message_type { name: "ExampleLog" field { name: "request" number: 1 type_name: "ExampleRequest" } }
+    message_type { name: "MultiRequest" field { name: "input" number: 2 type_name: "ExampleInput" } }
+    message_type { name: "MultiLog" field { name: "request" number: 1 type_name: "MultiRequest" } }
+    message_type {
+      name: "Log"
+      field { name: "classify_log" number: 2 type_name: "ExampleLog" }
+      field { name: "regress_log" number: 3 type_name: "ExampleLog" }
+      field { name: "multi_inference_log" number: 4 type_name: "MultiLog" }
+      field { name: "session_run_log" number: 5 type_name: "PredictLog" }
+      field { name: "predict_log" number: 6 type_name: "PredictLog" }
+    }"""
 _MESSAGES: Any = message_factory.GetMessages([text_format.Parse(_SCHEMA, FileDescriptorProto())])
 # A TFRecord is a length, its checksum, the payload, and the payload's checksum.
 _RECORD_HEAD, _RECORD_TAIL = struct.Struct("<Q4x"), 4
@@ -76,6 +103,32 @@ def predict_log(signature: str, feeds: Mapping[str, np.ndarray], dtypes: Mapping
         tensor = tf.make_tensor_proto(feeds[key], dtypes[key])
         request.inputs.add(key=key, tensor=tensor.SerializeToString(deterministic=True))
     return log.SerializeToString()
+
+
+class LoggedRequest(NamedTuple):
+    signature: str
+    # Serialized TensorProtos, by key.
+    inputs: Mapping[str, bytes]
+
+
+def logged_request(record: bytes) -> LoggedRequest | None:
+    """The request in a PredictionLog, with its examples as Serving feeds them. None for another record."""
+    try:
+        logs = _MESSAGES["Log"].FromString(record).ListFields()
+    except DecodeError:
+        return None
+    if len(logs) != 1:
+        return None
+    request = logs[0][1].request
+    if hasattr(request, "inputs"):
+        inputs = {item.key: item.tensor for item in request.inputs}
+    else:
+        # Two serialized examples, one after the other, read as one with the features of both.
+        records = [part.context + one for _, part in request.input.ListFields() for one in part.examples]
+        tensor = tf.make_tensor_proto(np.array(records, object), tf.string)
+        inputs = {tf.saved_model.CLASSIFY_INPUTS: tensor.SerializeToString()} if records else {}
+    signature = request.model_spec.signature_name if hasattr(request, "model_spec") else ""
+    return LoggedRequest(signature, inputs) if inputs else None
 
 
 def read_records(path: Path) -> list[bytes] | None:

@@ -169,18 +169,20 @@ class Verification(_message.Message):
     def __init__(self, format_version: _Optional[int] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., checks: _Optional[_Iterable[_Union[Check, _Mapping]]] = ..., cluster_count: _Optional[int] = ..., clusters_run: _Optional[int] = ..., culprit: _Optional[str] = ...) -> None: ...
 
 class Check(_message.Message):
-    __slots__ = ("name", "verdict", "detail", "calls", "differences")
+    __slots__ = ("name", "verdict", "detail", "calls", "differences", "rejected_samples")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     DETAIL_FIELD_NUMBER: _ClassVar[int]
     CALLS_FIELD_NUMBER: _ClassVar[int]
     DIFFERENCES_FIELD_NUMBER: _ClassVar[int]
+    REJECTED_SAMPLES_FIELD_NUMBER: _ClassVar[int]
     name: str
     verdict: Verdict
     detail: str
     calls: int
     differences: _containers.RepeatedCompositeFieldContainer[Difference]
-    def __init__(self, name: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., detail: _Optional[str] = ..., calls: _Optional[int] = ..., differences: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ...) -> None: ...
+    rejected_samples: str
+    def __init__(self, name: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., detail: _Optional[str] = ..., calls: _Optional[int] = ..., differences: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ..., rejected_samples: _Optional[str] = ...) -> None: ...
 
 class Difference(_message.Message):
     __slots__ = ("tensor", "absolute", "relative", "allowed")

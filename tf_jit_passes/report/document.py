@@ -16,6 +16,7 @@ from tf_jit_passes.report.reasons import REASONS
 from tf_jit_passes.report.rewrites import purpose
 from tf_jit_passes.report.story import GraphStory, NodeStory, Sketch, Story
 from tf_jit_passes.report.summary import caveats, tuning_lines
+from tf_jit_passes.report.verification import rejection_lines
 from tf_jit_passes.report.wording import duration, gain
 
 # In the order in which they need each other.
@@ -70,7 +71,7 @@ def _data(story: Story) -> dict[str, Any]:
         "rewrites": list(_rewrites(story)),
         "tuning": _tuning(story),
         "modules": story.modules,
-        "notes": [*map(str.strip, caveats(report)), *report.notes],
+        "notes": [*rejection_lines(report.verification), *map(str.strip, caveats(report)), *report.notes],
     }
 
 

@@ -8,6 +8,7 @@ from tf_jit_passes.protos.report_pb2 import ReasonSummary
 from tf_jit_passes.report.reasons import REASONS
 from tf_jit_passes.report.story import ClusterStory, NodeStory, Story
 from tf_jit_passes.report.summary import caveats, headline, reason_line, rewrite_lines, tuning_lines
+from tf_jit_passes.report.verification import rejection_lines
 from tf_jit_passes.report.wording import MOST_SHOWN, count, first_few, gain, printable, short_shapes
 
 _MOST_CLUSTERS = 6
@@ -24,7 +25,7 @@ def overview(story: Story, width: int) -> str:
         [f"{story.title}: {headline(report)}", *rewrite_lines(report), *tuning_lines(report)],
         table,
         ["Stayed out, costliest first:", *reasons] * bool(reasons),
-        [*_domain_lines(story), *caveats(report), *report.notes],
+        [*_domain_lines(story), *caveats(report), *rejection_lines(report.verification), *report.notes],
     ]
     return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block)
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tf_jit_passes.protos.plan_pb2 import Withdrawal
-from tf_jit_passes.protos.report_pb2 import Candidate, ReasonSummary, Report, SizeRange, Tuning
+from tf_jit_passes.protos.report_pb2 import Candidate, Guess, ReasonSummary, Report, SizeRange, Tuning
 from tf_jit_passes.report.reasons import REASONS
 from tf_jit_passes.report.verification import verification_lines
 from tf_jit_passes.report.wording import MOST_SHOWN, count, duration, first_few, gain, printable
@@ -119,7 +119,17 @@ def _mean(tuning: Tuning, microseconds: Sequence[float]) -> str:
 
 def guessed_shapes(report: Report) -> list[str]:
     """As `--shape` takes them."""
-    return [f"{printable(guess.input)}={','.join(map(str, guess.shape))}" for guess in report.guesses]
+    sizes = ((printable(guess.input), ",".join(map(str, guess.shape))) for guess in report.guesses)
+    return [f"{name}={dims}" if dims else f"{name} (a scalar)" for name, dims in sizes]
+
+
+def _shape_hint(guesses: Sequence[Guess]) -> str:
+    """A scalar's shape is no example of how to write one."""
+    guess = next((guess for guess in guesses if guess.shape), None)
+    if guess is None:
+        return ""
+    sizes = ",".join("1..8" if size == 1 and not guess.is_compiled else str(size) for size in guess.shape)
+    return f", or like --shape {shlex.quote(f'{printable(guess.input)}={sizes}')}"
 
 
 def _spans(own: SizeRange) -> str:
@@ -134,14 +144,10 @@ def caveats(report: Report) -> list[str]:
         unsized = [guess for guess in report.guesses if not guess.is_compiled]
         lines.append(f"Guessed shapes: {first_few(shapes, ' ')}")
         if unsized:
-            guess = unsized[0]
-            example = (
-                f"{printable(guess.input)}={','.join('1..8' if n == 1 else str(n) for n in guess.shape)}"
-            )
             effect = "Nothing is compiled for a guessed length, so only what needs no shapes is applied."
         else:
-            example, effect = shapes[0], "Others run the original ops."
-        lines.append(f"  {effect} Give yours with --samples, or like --shape {shlex.quote(example)}")
+            effect = "Others run the original ops."
+        lines.append(f"  {effect} Give yours with --samples{_shape_hint(unsized or report.guesses)}")
     if report.cluster_count and report.ranges:
         ranges = [f"{printable(own.input)}={_spans(own)}" for own in report.ranges]
         lines.append(f"Sizes covered: {first_few(ranges, ' ')}. Others run the original ops.")

@@ -15,7 +15,7 @@ def verification_table(verification: Verification) -> str:
         lines += [f"  {printable(d.tensor)}: {_amount(d)}" for d in check.differences[:MOST_SHOWN]]
         if len(check.differences) > MOST_SHOWN:
             lines.append(f"  and {len(check.differences) - MOST_SHOWN:,} more, none further from its limit")
-    return "\n".join(lines + _coverage(verification))
+    return "\n".join(lines + rejection_lines(verification) + _coverage(verification))
 
 
 def verification_lines(verification: Verification) -> list[str]:
@@ -29,7 +29,15 @@ def verification_lines(verification: Verification) -> list[str]:
         if check.verdict == Verdict.NOT_VERIFIED:
             by_cause.setdefault(check.detail, []).append(check)
     lines += [f"{_names(checks)} not verified: {printable(cause)}" for cause, checks in by_cause.items()]
-    return lines + _coverage(verification)
+    return lines + rejection_lines(verification) + _coverage(verification)
+
+
+def rejection_lines(verification: Verification) -> list[str]:
+    by_text: dict[str, list[Check]] = {}
+    for check in verification.checks:
+        if check.rejected_samples:
+            by_text.setdefault(check.rejected_samples, []).append(check)
+    return [f"The original model ({_names(own)}) rejects {printable(text)}" for text, own in by_text.items()]
 
 
 def _names(checks: list[Check]) -> str:

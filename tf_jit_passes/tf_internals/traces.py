@@ -9,6 +9,9 @@ from tensorflow.core.framework.step_stats_pb2 import DeviceStepStats
 
 from tf_jit_passes.tf_internals.concrete_functions import Traced, _GraphCalls, _with_descendants
 
+# Starting only where a word does keeps the search linear in the length of a name.
+_CALL_LABEL = re.compile(r"(?<!\S)(\S+) = (?:Stateful)?PartitionedCall\(")
+
 
 def latest_trace(function: Any) -> Any:
     """A `tf.function`'s newest concrete function. None if it has neither one nor an input signature."""
@@ -31,8 +34,5 @@ def debug_infos(traced: Traced) -> dict[str, GraphDebugInfo]:
 
 def traced_calls(device: DeviceStepStats) -> Iterator[str]:
     """The names of the call nodes that ran in a traced step. Only a node's label has its op."""
-    labels = (
-        re.search(r"(\S+) = (?:Stateful)?PartitionedCall\(", node.timeline_label)
-        for node in device.node_stats
-    )
+    labels = (_CALL_LABEL.search(node.timeline_label) for node in device.node_stats)
     return (label[1] for label in labels if label)

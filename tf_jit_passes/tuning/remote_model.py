@@ -236,7 +236,7 @@ class Reference:
             _, outcome = self.remote.call(working[0][1], keep=True)
             self.first_calls.append((max(seconds for seconds, _ in working), outcome))
         else:
-            inputs = MADE_UP if case.shapes else "the samples"
+            inputs = MADE_UP if case.shapes else f"the samples ({case.source})"
             self.skipped[name] = f"it fails on {inputs}: {failure}"
 
     def _nudged_call(self, index: int, number: int) -> CallResult:

@@ -41,6 +41,8 @@ class Case(NamedTuple):
     rankless: frozenset[str] = frozenset()
     # Where sizes vary, the share of the requests that it stands for.
     share: float = 0.0
+    # The file and the record that the sample came from.
+    source: str = ""
 
     def shapes_for(self, recipe: Recipe) -> dict[str, Sequence[int]]:
         return {
@@ -65,7 +67,7 @@ class Task(NamedTuple):
         read = {tensor for node in nodes for tensor in node.inputs}.union(map(model.tensor, outputs.values()))
         inputs = {key: name for key, name in signature.inputs.items() if model.tensor(name) in read}
         cases = [
-            Case(_among(case.given, inputs), _among(case.shapes, inputs), case.rankless)
+            case._replace(given=_among(case.given, inputs), shapes=_among(case.shapes, inputs))
             for case in self.cases
         ]
         return Task(Signature(signature.name, inputs, outputs), cases)
@@ -241,12 +243,28 @@ class _SignatureCheck:
             if check.verdict == Verdict.SAME and len(errors) == len(script.calls):
                 inputs = "the inputs that were made up (give --samples)" if makes_up else "these inputs"
                 check = Check(detail=f"both models fail on {inputs}: {cause_of(errors[0])}")
+            if rejected := self._rejected_samples(expected):
+                check.rejected_samples = rejected
             if check.verdict == Verdict.DIFFERENT or not (errors or any(map(has_nan, expected.outcomes))):
                 return check
             if best is None or check.verdict == Verdict.SAME:
                 best = check
         assert best is not None
         return best
+
+    def _rejected_samples(self, expected: Record) -> str:
+        """Two models that fail alike agree, so the verdict alone would not tell the user."""
+        pairs = zip(self._cases, expected.outcomes, strict=False)
+        sampled = [(case, outcome.error) for case, outcome in pairs if case.given]
+        rejected = [(case, error) for case, error in sampled if error and not self._lacks_kernel(error)]
+        if not rejected:
+            return ""
+        case, error = rejected[0]
+        share = (
+            f"{len(rejected):,} of your {len(sampled):,} samples, first" if sampled[1:] else "your sample,"
+        )
+        made_up = f" (with made-up values for {', '.join(case.shapes)})" * bool(case.shapes)
+        return f"{share} {case.source}{made_up}: {cause_of(error)}"
 
     def _lacks_kernel(self, error: tf.errors.OpError) -> bool:
         """The CPU's kernels refuse layouts that a GPU's and XLA's take, with errors of any kind."""

@@ -23,12 +23,12 @@ class Cases:
         )
         self._sampled: list[Case] = []
         self._by_shapes: dict[Shapes, Case] = {}
-        for _, arrays in examples.samples:
+        for source, arrays in examples.samples:
             found = {key: examples.sample_for(item, arrays) for key, item in items.items() if item.dtype}
             if given := {key: _cast(a, items[key].dtype) for key, a in found.items() if a is not None}:
                 own = self._own(complete(profiles.inputs, examples.shapes_of(arrays, profiles.inputs)))
                 rest = {key: dims for key, dims in zip(items, own, strict=True) if key not in given}
-                self._sampled.append(Case(given, rest, self._rankless))
+                self._sampled.append(Case(given, rest, self._rankless, source=source))
                 self._by_shapes.setdefault(own, self._sampled[-1])
 
     def to_verify(self) -> list[Case]:

@@ -60,7 +60,7 @@ def optimize_graph_def(
         graph_def: The graph.
         outputs: The nodes or tensors that callers fetch. By default, every terminal node.
         inputs: Tensors that callers feed, besides the placeholders.
-        samples: Example inputs by name, the path of an .npz file, or a list of either.
+        samples: Example inputs by name, the path of a file or folder of requests, or a list of these.
         shapes: For each input name, a shape to compile for, or a list of shapes.
         bisect: If a result differs, raise an error that names the rewrite at fault, and withdraw nothing.
         dump_dir: A folder to write the graph to after each pass.

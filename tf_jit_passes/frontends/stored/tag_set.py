@@ -15,6 +15,7 @@ from tf_jit_passes.models.examples import Examples, Input
 from tf_jit_passes.models.interface import find_interface, tensor_names
 from tf_jit_passes.models.object_graph import captured_facts, closed_over_functions, public_functions
 from tf_jit_passes.models.profiles import choose_profiles
+from tf_jit_passes.models.samples import is_fed_by_loader
 from tf_jit_passes.ops import kinds
 from tf_jit_passes.passes.core import Context
 
@@ -101,7 +102,12 @@ def read_tag_sets(
     tag_sets = [TagSet(meta_graph, settings) for meta_graph in meta_graphs]
     for tag_set in tag_sets:
         tag_set.find_interface(_names_for(tag_set, tag_sets, outputs), _names_for(tag_set, tag_sets, inputs))
-    known = [item for tag_set in tag_sets for item in tag_set.inputs]
+    known = [
+        item
+        for tag_set in tag_sets
+        for item in tag_set.inputs
+        if not is_fed_by_loader(item.node, tag_set.source)
+    ]
     if examples.keys().difference(*(item.keys for item in known)):
         # A model need not have a signature for each method, or any signature at all.
         known += [item for tag_set in tag_sets for item in tag_set.method_inputs()]

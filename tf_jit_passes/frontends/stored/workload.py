@@ -16,6 +16,7 @@ from tf_jit_passes.garbage import no_garbage_collection
 from tf_jit_passes.models.examples import Examples, Sample
 from tf_jit_passes.models.files import ModelFile, models_of
 from tf_jit_passes.models.model import Model
+from tf_jit_passes.models.samples import Signatures
 from tf_jit_passes.models.serving_files import read_batching
 from tf_jit_passes.verification.comparison import Case, Task
 
@@ -39,10 +40,12 @@ class Workload:
         shapes: Mapping[str, Any] | None = None,
     ) -> "Workload":
         """From the arguments of the public calls."""
-        examples, file = Examples.of(samples, shapes), source if isinstance(source, ModelFile) else None
+        models, outputs, inputs = models_of(source), _name_list(outputs), _name_list(inputs)
+        examples = Examples.of(samples, shapes, Signatures(models, outputs, inputs))
+        file = source if isinstance(source, ModelFile) else None
         if file and file.folder and (batching := read_batching(file.folder)):
             examples.batch_sizes = batching.allowed_sizes
-        return cls(models_of(source), examples, _name_list(outputs), _name_list(inputs), file)
+        return cls(models, examples, outputs, inputs, file)
 
     def with_graphs(self, meta_graphs: Sequence[MetaGraphDef]) -> list[Model]:
         """Models with these graphs, and with the checkpoint and the assets of this one."""
