@@ -41,6 +41,7 @@ LONG = {
     "Each starts processes that import TensorFlow, for a feature that another test covers": [
         "cli/test_bench.py::test_a_refusal_and_a_wrong_model_are_rows",
         "cli/test_hlo.py::test_export_of_one_cluster",
+        "*/test_packed.py::test_a_process_of_its_own",
         "cli/test_main.py::test_tensorflow_is_silent_at_its_loudest",
         "*/test_checkpointed_weights.py::test_a_worker_times_it",
         "*/test_checkpointed_weights.py::test_the_c_api_loads_it",

@@ -76,8 +76,9 @@ FILES = {
     "pointer.pb": ("version https://git-lfs.github.com/spec/v1\nsize 12\n", "git-lfs"),
     "example.pb": (tf.train.Example(features={"feature": {"a": {}}}).SerializeToString(), "not a GraphDef"),
     "deep.pbtxt": ("node { attr { value { " + "func { attr { value { " * 2000, "nests too deeply"),
-    "model.keras": (b"PK", "keras.models.load_model("),
-    "MODEL.H5": (b"\x89HDF", '.export("saved_model")'),
+    "model.keras": (b"PK", "cut short, or not a Keras model"),
+    "MODEL.H5": (b"\x89HDF", "not a Keras model"),
+    "model.tar.gz": ("<html>Sign in</html>", "not an archive"),
     "model.tflite": (b"    TFL3", "Lite"),
     "model.index": (b"index", "checkpoint"),
     "missing.pbtxt": (

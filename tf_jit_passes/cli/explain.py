@@ -32,7 +32,7 @@ def add_parser(subparsers: Any) -> None:
         epilog=_EXAMPLES,
     )
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a SavedModel, GraphDef or MetaGraph, optimized or not")
+    add("model", metavar="MODEL", help="any model that optimize takes or writes")
     add("--why", metavar="NODE", help="what became of one node, or of 'cluster 1'")
     add("--json", action="store_true", help="print JSON")
     add("--html", type=Path, metavar="FILE", help="also write a page that draws the graph")
@@ -48,16 +48,13 @@ def _run(args: argparse.Namespace) -> int:
     if args.html:
         _check_page(args.html)
     from tf_jit_passes.frontends.explain.model import explain
-    from tf_jit_passes.models.destination import check_outside, staged
-    from tf_jit_passes.models.files import read_model
+    from tf_jit_passes.models.destination import staged
+    from tf_jit_passes.models.packed import sources_of
     from tf_jit_passes.models.samples import sample_files
 
     if args.html:
-        model = read_model(args.model)
-        check_outside(model, args.html)
         # The page must be as private as the samples too, since an error on it may quote one.
-        sources = [*model.graph_sources(with_weights=True), *sample_files(args.samples)]
-        del model
+        sources = [*sources_of(args.model, args.html), *sample_files(args.samples)]
     explanation = explain(args.model, hlo=args.hlo, **model_arguments(args), **options)
     if args.html:
         with staged(args.html, sources) as path:

@@ -80,17 +80,14 @@ def add_parser(subparsers: Any) -> None:
 def _export(args: argparse.Namespace) -> int:
     from tf_jit_passes.frontends.hlo_export import export_hlo
     from tf_jit_passes.hlo.shapes import describe
-    from tf_jit_passes.models.destination import check_inputs_spared, check_outside
-    from tf_jit_passes.models.files import read_model
+    from tf_jit_passes.models.destination import check_inputs_spared
+    from tf_jit_passes.models.packed import sources_of
     from tf_jit_passes.models.samples import sample_files
 
-    model = read_model(args.model)
-    check_outside(model, Path(args.output))
     samples = sample_files(args.samples)
     check_inputs_spared(samples, Path(args.output))
     # XLA compiles in the values that decide a shape, even a sample's.
-    sources = [*model.graph_sources(with_weights=True), *samples]
-    del model
+    sources = [*sources_of(args.model, Path(args.output)), *samples]
     module = export_hlo(
         args.model,
         signature=args.signature,

@@ -30,8 +30,8 @@ def add_parser(subparsers: Any) -> None:
         description="Write a faster model that gives the same results in stock TensorFlow.",
         epilog=_EXAMPLES,
     )
-    parser.add_argument("src", metavar="SRC", help="a SavedModel, GraphDef or MetaGraph")
-    parser.add_argument("dst", metavar="DST", help="where to write the model, of the same kind")
+    parser.add_argument("src", metavar="SRC", help="a SavedModel, GraphDef, MetaGraph, Keras file or archive")
+    parser.add_argument("dst", metavar="DST", help="where to write it; a Keras file gives a SavedModel")
     parser.add_argument("--overwrite", action="store_true", help="replace DST if it exists")
     add_model_arguments(parser)
     add_option_arguments(parser)

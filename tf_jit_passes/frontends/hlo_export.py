@@ -16,6 +16,7 @@ from tf_jit_passes.errors import InputError
 from tf_jit_passes.models.examples import Examples, Input, Padded, Sample
 from tf_jit_passes.models.files import ModelFile, PathLike, read_model
 from tf_jit_passes.models.model import VARIABLES
+from tf_jit_passes.models.packed import open_model
 from tf_jit_passes.models.profiles import choose_profiles
 from tf_jit_passes.models.samples import Signatures
 from tf_jit_passes.passes.xla.written_cluster import CLUSTER_NAME
@@ -56,19 +57,18 @@ def export_hlo(
         samples: Example inputs by name, or the path of a file or folder of requests. The first is used.
         shapes: A shape for each input name. Sizes that are neither given nor known are 1.
     """
-    stored = read_model(model)
-    call = _Call(
-        model, signature, outputs, Examples.of(samples, shapes, Signatures(stored.models(), outputs))
-    )
-    if cluster is not None:
-        _check_cluster(stored, cluster)
-        return _dumped_cluster(call, cluster, optimized)
-    function, arguments = _load(stored, call)
-    try:
-        return hlo.from_proto(compiler_ir(function, arguments, optimized))
-    except (ValueError, tf.errors.OpError) as error:
-        hint = "Optimize the model and export one of its clusters instead"
-        raise InputError(f"XLA cannot compile this whole. {hint}. The cause: {cause_of(error)}") from None
+    with open_model(model) as stored:
+        examples = Examples.of(samples, shapes, Signatures(stored.models(), outputs))
+        call = _Call(stored.path, signature, outputs, examples)
+        if cluster is not None:
+            _check_cluster(stored, cluster)
+            return _dumped_cluster(call, cluster, optimized)
+        function, arguments = _load(stored, call)
+        try:
+            return hlo.from_proto(compiler_ir(function, arguments, optimized))
+        except (ValueError, tf.errors.OpError) as error:
+            hint = "Optimize the model and export one of its clusters instead"
+            raise InputError(f"XLA cannot compile this whole. {hint}. The cause: {cause_of(error)}") from None
 
 
 def _check_cluster(stored: ModelFile, cluster: str) -> None:

@@ -37,6 +37,9 @@ def check_loadable(source: ModelFile, destination: PathLike) -> None:
         "TensorFlow takes [ ] and \\ for wildcards": source.folder
         and source.checkpoint
         and WILDCARDS.search(name),
+        "the output is a SavedModel's folder, and needs a name without that suffix": source.folder
+        and source.packed_in
+        and suffix in FOREIGN_SUFFIXES,
         "the name is that of another kind of file": not source.folder
         and (
             suffix in FOREIGN_SUFFIXES
@@ -85,6 +88,7 @@ def check_inputs_spared(inputs: Iterable[Path], target: Path) -> None:
 
 def check_outside(source: ModelFile, target: Path) -> None:
     """Writing to the target must not change the source."""
+    check_inputs_spared([source.packed_in] if source.packed_in else [], target)
     for path in source.paths():
         if (path.is_symlink() or path == source.folder or not source.folder) and _lies_in(target, path):
             relation = "is" if target.exists() and target.samefile(path) else "lies inside"

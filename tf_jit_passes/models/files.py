@@ -29,7 +29,7 @@ from tf_jit_passes.models.checkpoints import (
 )
 from tf_jit_passes.models.model import OBJECT_GRAPH_KEY, VARIABLES, Model, has_checkpointed_weights
 from tf_jit_passes.models.object_graph import checkpoint_graph_for
-from tf_jit_passes.models.parsing import SAVED_MODEL_FILES, Stored, parse_file
+from tf_jit_passes.models.parsing import KERAS_SUFFIXES, SAVED_MODEL_FILES, Stored, parse_file
 from tf_jit_passes.models.permissions import restrict
 from tf_jit_passes.models.saved_values import SavedValues, restored_keys
 from tf_jit_passes.models.weight_objects import with_holder, without_holder
@@ -40,6 +40,7 @@ PathLike = str | os.PathLike[str]
 _FINGERPRINT = "fingerprint.pb"
 # Whether loaders expect text under each suffix. Under any other, a model is written like its source.
 _IS_TEXT = {".pb": False, ".binpb": False, ".pbtxt": True, ".txtpb": True, ".textproto": True}
+_MODEL_SUFFIXES = (".meta", ".pb", ".pbtxt", *KERAS_SUFFIXES)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +52,8 @@ class ModelFile:
     # The prefix of the files that hold the variables.
     checkpoint: Path | None
     meta_graphs: Sequence[MetaGraphDef]
+    # The archive or Keras file that the user gave. The other paths are then temporary.
+    packed_in: Path | None = None
 
     @property
     def folder(self) -> Path | None:
@@ -68,6 +71,8 @@ class ModelFile:
 
     def graph_sources(self, with_weights: bool) -> list[Path]:
         """The files whose contents go into a rewritten graph."""
+        if self.packed_in:
+            return [self.packed_in]
         return [self.path, *(checkpoint_files(self.checkpoint) if with_weights and self.checkpoint else ())]
 
 
@@ -109,10 +114,6 @@ def read_model(source: PathLike) -> ModelFile:
     return ModelFile(path, message, is_text, checkpoint, meta_graphs)
 
 
-def read_source(source: PathLike | GraphDef) -> ModelFile | GraphDef:
-    return source if isinstance(source, GraphDef) else read_model(source)
-
-
 def models_of(source: ModelFile | GraphDef) -> list[Model]:
     """One for each tag set."""
     return source.models() if isinstance(source, ModelFile) else [Model(MetaGraphDef(graph_def=source))]
@@ -129,7 +130,7 @@ def _file_in(folder: Path) -> Path:
     if versions := [child for child in children if child.name.isdecimal() and saved_model_file(child)]:
         newest = max(versions, key=lambda version: int(version.name))
         raise InputError(f"{folder} holds numbered versions of a model; give one of them, such as {newest}")
-    near = (c for c in children if c.suffix.lower() in (".meta", ".pb", ".pbtxt") or saved_model_file(c))
+    near = (c for c in children if c.suffix.lower() in _MODEL_SUFFIXES or saved_model_file(c))
     hint = next((f"; did you mean {child}?" for child in near), "")
     raise InputError(f"{folder}: the folder holds no saved_model.pb{hint}")
 
@@ -204,7 +205,9 @@ def restrict_like(
     for path in (written, *written.rglob("*")):
         name = path.relative_to(written)
         twin = source.folder / name if source.folder else source.path
-        if twin.exists() and not twin.name.startswith("variables."):
+        if source.packed_in:
+            origins = [source.packed_in]
+        elif twin.exists() and not twin.name.startswith("variables."):
             origins = [twin]
         elif path.is_dir():
             origins = [source.path.parent]

@@ -15,10 +15,13 @@ from tf_jit_passes.graph import limits
 Stored: TypeAlias = GraphDef | MetaGraphDef | SavedModel
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
-_KERAS = 'a Keras model; export it first: keras.models.load_model({path!r}).export("saved_model")'
+KERAS_SUFFIXES = (".keras", ".h5", ".hdf5")
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz")
 _CHECKPOINT = "part of a checkpoint, which holds no graph; give the .meta file or the SavedModel's folder"
 FOREIGN_SUFFIXES = {
-    **dict.fromkeys((".keras", ".h5", ".hdf5"), _KERAS),
+    # Whole ones are known by their content, and never come here.
+    **dict.fromkeys(KERAS_SUFFIXES, "cut short, or not a Keras model"),
+    **dict.fromkeys(ARCHIVE_SUFFIXES, "cut short, or not an archive"),
     **dict.fromkeys((".index", ".data-00000-of-00001"), _CHECKPOINT),
     ".tflite": "a TensorFlow Lite model; give the model that it was converted from",
     ".onnx": "an ONNX model; only TensorFlow's own graphs can be read",
@@ -29,7 +32,7 @@ _NO_GRAPH = "not a GraphDef, MetaGraph or SavedModel"
 def parse_file(path: Path) -> tuple[Stored, list[MetaGraphDef], bool]:
     """The message, its MetaGraphs, and whether it is text. The content decides, not the suffix."""
     if cause := FOREIGN_SUFFIXES.get(path.suffix.lower()):
-        raise InputError(f"{path}: {cause.format(path=str(path))}")
+        raise InputError(f"{path}: {cause}")
     size = path.stat().st_size
     if size > limits.MESSAGE_BYTES:
         raise InputError(f"{path}: it has {size:,} bytes, and protobuf's limit is {limits.MESSAGE_BYTES:,}")

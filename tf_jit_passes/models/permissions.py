@@ -19,7 +19,10 @@ def restrict(path: Path, sources: Iterable[Path], destination: Path) -> None:
     shared = destination.parent.resolve() / destination.name
     mode, groups = stat.S_IMODE(path.stat().st_mode), set()
     for source in (source.resolve() for source in sources):
-        mode &= source.stat().st_mode | ~0o077
+        allowed = source.stat().st_mode
+        if path.is_dir() and not source.is_dir():  # Whoever may read an archive may enter its folders.
+            allowed |= (allowed & 0o044) >> 2
+        mode &= allowed | ~0o077
         for gate in (source, *(folder for folder in source.parents if folder not in shared.parents)):
             groups |= _required_group(gate)
     if groups:

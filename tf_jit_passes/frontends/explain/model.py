@@ -19,8 +19,9 @@ from tf_jit_passes.frontends.stored.decide import settle
 from tf_jit_passes.frontends.stored.workload import Workload
 from tf_jit_passes.graph import split_tensor_name
 from tf_jit_passes.models.examples import Sample
-from tf_jit_passes.models.files import PathLike, blaming, read_source
+from tf_jit_passes.models.files import PathLike, blaming
 from tf_jit_passes.models.model import Model
+from tf_jit_passes.models.packed import open_source
 from tf_jit_passes.passes.xla.written_cluster import holds_clusters
 from tf_jit_passes.protos.options_pb2 import Options
 from tf_jit_passes.protos.report_pb2 import Report
@@ -64,9 +65,10 @@ def explain(
     observer, aliases = Observer(), {}
     if isinstance(model, GraphDef | str | os.PathLike):
         settings = Settings.of(options, **overrides)
-        workload = Workload.of(read_source(model), outputs, inputs, samples, shapes)
-        with blaming(model):
-            report, originals = _watch_stored(Request(workload, settings), observer)
+        with open_source(model) as source:
+            workload = Workload.of(source, outputs, inputs, samples, shapes)
+            with blaming(model):
+                report, originals = _watch_stored(Request(workload, settings), observer)
         title, aliases = _title(model), _signature_keys(workload.models)
     elif any(given is not None for given in (outputs, inputs, samples, shapes)):
         raise InputError(

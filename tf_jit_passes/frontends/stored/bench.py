@@ -11,8 +11,9 @@ import numpy as np
 from tf_jit_passes.errors import InputError
 from tf_jit_passes.frontends.stored.cases import Cases
 from tf_jit_passes.frontends.stored.workload import Workload
-from tf_jit_passes.models.files import blaming, read_model
+from tf_jit_passes.models.files import ModelFile, blaming
 from tf_jit_passes.models.model import CannotRun, Model
+from tf_jit_passes.models.packed import open_model
 from tf_jit_passes.processes.remote import ProcessError
 from tf_jit_passes.protos.options_pb2 import Options
 from tf_jit_passes.tuning.mix import Mix
@@ -79,7 +80,19 @@ def bench(
 
     The first model also runs in `modes`. `calling` has the arguments of `Workload.of`.
     """
-    files = [read_model(path) for path in paths]
+    with contextlib.ExitStack() as stack:
+        files = [stack.enter_context(open_model(path)) for path in paths]
+        return _bench(paths, files, modes, seconds, options, calling)
+
+
+def _bench(
+    paths: Sequence[str],
+    files: Sequence[ModelFile],
+    modes: Sequence[str],
+    seconds: float,
+    options: Options,
+    calling: dict[str, Any],
+) -> tuple[list[Row], dict[str, str]]:
     models = [min(file.models(), key=_serving_first) for file in files]
     workload = dataclasses.replace(Workload.of(files[0], **calling), models=models[:1])
     with blaming(paths[0]):

@@ -22,8 +22,17 @@ from tf_jit_passes.models.destination import (
     staged,
 )
 from tf_jit_passes.models.examples import Sample
-from tf_jit_passes.models.files import PathLike, blaming, read_model, restrict_like, serialize, write_model
+from tf_jit_passes.models.files import (
+    ModelFile,
+    PathLike,
+    Serialized,
+    blaming,
+    restrict_like,
+    serialize,
+    write_model,
+)
 from tf_jit_passes.models.op_libraries import op_libraries
+from tf_jit_passes.models.packed import open_model
 from tf_jit_passes.models.permissions import restrict
 from tf_jit_passes.models.serving_files import WARM_UP_FILE
 from tf_jit_passes.protos.options_pb2 import Options
@@ -96,16 +105,39 @@ def optimize_saved_model(
     options: Options | None = None,
     **overrides: Any,
 ) -> Result:
-    """Optimize the model at `src` and write it to `dst`. A GraphDef or MetaGraph file works too.
+    """Optimize the model at `src` and write it to `dst`.
+
+    A GraphDef or MetaGraph file, a `.keras` or `.h5` file, and an archive that holds a model work too.
 
     `outputs` adds to what the model itself names, and an existing `dst` is refused without
     `overwrite`. The other arguments are those of `optimize_graph_def`.
     """
     settings = Settings.of(options, plan=plan, save_plan=save_plan, **overrides)
-    model, destination = read_model(src), Path(dst)
-    request = Request(Workload.of(model, outputs, inputs, samples, shapes), settings, bisect)
-    examples = request.workload.examples
-    plans = [settings.save_plan.path] if settings.save_plan else []
+    with open_model(src) as model:
+        request = Request(Workload.of(model, outputs, inputs, samples, shapes), settings, bisect)
+        _check_paths(model, request, dst, overwrite, dump_dir, plan)
+        with blaming(src):
+            optimized, report = decide(request, dump_dir)
+            contents = contents_of(request.workload, settings.options, optimized)
+            content = serialize(model, contents, Path(dst).suffix)
+        _write(model, request, content, report, Path(dst), overwrite)
+    return Result(report, optimized[0].graph_def)
+
+
+def _plan_paths(request: Request) -> list[Path]:
+    return [request.settings.save_plan.path] if request.settings.save_plan else []
+
+
+def _check_paths(
+    model: ModelFile,
+    request: Request,
+    dst: PathLike,
+    overwrite: bool,
+    dump_dir: PathLike | None,
+    plan: PathLike | None,
+) -> None:
+    """Before minutes are spent on a result that could not be written."""
+    destination, plans, examples = Path(dst), _plan_paths(request), request.workload.examples
     read = [*examples.files, *op_libraries(), *([PlanFile.of(plan).path] if plan is not None else [])]
     check_inputs_spared(read, destination)
     check_destination(model, destination, overwrite, plans)
@@ -117,12 +149,18 @@ def optimize_saved_model(
     for path in plans:
         check_outside(model, path)
         if path.resolve() in (destination.resolve(), *destination.resolve().parents):
-            raise InputError(f"{save_plan} is where the model goes; save the plan to another file")
-    with blaming(src):
-        optimized, report = decide(request, dump_dir)
-        content = serialize(
-            model, contents_of(request.workload, settings.options, optimized), destination.suffix
-        )
+            raise InputError(f"{path} is where the model goes; save the plan to another file")
+
+
+def _write(
+    model: ModelFile,
+    request: Request,
+    content: Serialized,
+    report: Report,
+    destination: Path,
+    overwrite: bool,
+) -> None:
+    settings, plans, examples = request.settings, _plan_paths(request), request.workload.examples
     graph_sources = model.graph_sources(with_weights=is_frozen(request.workload, settings.options))
     added = {
         Path(model.path.name if model.folder else ""): graph_sources,
@@ -136,5 +174,4 @@ def optimize_saved_model(
         check_destination(model, destination, overwrite, plans)  # Minutes may have passed.
     write_plan(request, report)
     for path in plans:
-        restrict(path, [model.path], path)
-    return Result(report, optimized[0].graph_def)
+        restrict(path, model.graph_sources(with_weights=False), path)

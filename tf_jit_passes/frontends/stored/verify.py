@@ -11,9 +11,10 @@ from tf_jit_passes.errors import InputError
 from tf_jit_passes.frontends.stored.workload import Workload
 from tf_jit_passes.graph import split_tensor_name
 from tf_jit_passes.models.examples import Sample
-from tf_jit_passes.models.files import PathLike, blaming, models_of, read_source
+from tf_jit_passes.models.files import PathLike, blaming, models_of
 from tf_jit_passes.models.interface import TRAINING_COLLECTIONS
 from tf_jit_passes.models.model import Model
+from tf_jit_passes.models.packed import open_source
 from tf_jit_passes.protos.report_pb2 import Verdict, Verification
 from tf_jit_passes.verification.comparison import Conditions, Task, compare
 from tf_jit_passes.verification.progress import progress_bar
@@ -43,14 +44,15 @@ def verify(
     """
     if not 0 < timeout < 1e6:
         raise InputError(f"the timeout must be a positive number of seconds, not {timeout}")
-    workload = Workload.of(read_source(original), outputs, inputs, samples, shapes)
-    originals, others = workload.models, models_of(read_source(other))
-    with blaming(original):
-        tasks = workload.tasks()
-    # An optimized MetaGraph is written without a checkpoint, and uses the original's.
-    others = [dataclasses.replace(m, checkpoint=m.checkpoint or originals[0].checkpoint) for m in others]
-    with blaming(other):
-        return compare_models(originals, _matched(originals, others), tasks, Conditions(timeout))
+    with open_source(original) as first, open_source(other) as second:
+        workload = Workload.of(first, outputs, inputs, samples, shapes)
+        originals, others = workload.models, models_of(second)
+        with blaming(original):
+            tasks = workload.tasks()
+        # An optimized MetaGraph is written without a checkpoint, and uses the original's.
+        others = [dataclasses.replace(m, checkpoint=m.checkpoint or originals[0].checkpoint) for m in others]
+        with blaming(other):
+            return compare_models(originals, _matched(originals, others), tasks, Conditions(timeout))
 
 
 def _tags(model: Model) -> str:
