@@ -36,6 +36,7 @@ LONG = {
         "docs/test_examples.py::test_page[explaining.md",
         "docs/test_examples.py::test_page[hlo.md",
         "docs/test_examples.py::test_page[optimizing.md",
+        "docs/test_examples.py::test_page[precision.md",
         "docs/test_examples.py::test_page[tuning.md",
     ],
     "Each starts processes that import TensorFlow, for a feature that another test covers": [
@@ -65,6 +66,11 @@ LONG = {
         "*/test_plugin.py::test_keras_reaches_the_same_loss",
     ],
     "The slowest variants of a quicker test": [
+        "*/test_layers.py::test_further_layers",
+        "*/test_precision.py::test_the_race_with_float32",
+        "*/test_precision.py::test_a_plan_is_refused",
+        "*/test_precision.py::test_a_budget_that_no_layer",
+        "*/test_precision.py::test_varying_sizes",
         "cli/test_verify.py::test_meta_graph_takes_the_checkpoint_beside_it[graph.meta]",
         "cli/test_verify.py::test_optimize_withdraws_the_rewrite_and_bisect_stops",
         "*/test_checkpointed_weights.py::*[TF1 with",

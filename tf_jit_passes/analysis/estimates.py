@@ -10,7 +10,7 @@ from tf_jit_passes.analysis.counters import conjuncts, loop_functions
 from tf_jit_passes.analysis.facts import Fact, Facts
 from tf_jit_passes.analysis.hazards import is_compiled_call, open_hazard
 from tf_jit_passes.graph import REF_OFFSET, Node, Spec, Tensor, behind_identities
-from tf_jit_passes.ops import cost, kinds
+from tf_jit_passes.ops import attributes, cost, kinds
 
 # For a loop whose bound is not a constant.
 _ASSUMED_TRIPS = 10
@@ -56,6 +56,8 @@ class Estimates:
 
     def plain(self, node: Node) -> float:
         """The node's time in TensorFlow's own kernels."""
+        if attributes.NARROW in node.notes:  # They widen its weights and round its input first.
+            return self._cost(node).plain + sum(self._cost(node).input_bytes) * cost.WIDENED_BYTE
         return 0 if _is_fused_natively(node) else self._cost(node).plain
 
     def loses(self, node: Node) -> bool:

@@ -21,6 +21,10 @@ _OPTIONS: dict[str, dict[str, tuple[dict[str, Any], str]]] = {
         "--pad-batch": (_ON, "pad a batch up to the next compiled size"),
         "--any-shape": (_ON, "write no guards: compile for every new shape"),
     },
+    "lower precision, which changes the results": {
+        "--precision": ({"choices": ("float32", "bfloat16", "int8")}, "for the layers that gain from it"),
+        "--max-error": ({"type": float, "metavar": "E"}, "the relative error allowed (default: 0.05)"),
+    },
     "TensorFlow Serving": {
         "--no-warm-up": (_OFF, "add no warm-up requests"),
         "--warm-up-with-samples": (_ON, "write your samples into them, where made-up inputs fail"),

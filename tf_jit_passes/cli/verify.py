@@ -26,6 +26,8 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("other", metavar="B", help="the model to check")
     add_model_arguments(parser)
     parser.add_argument("--timeout", type=float, metavar="SECONDS", help="for one call of A (default: 60)")
+    text = "the relative error that each output may have, as after --precision"
+    parser.add_argument("--max-error", type=float, metavar="E", help=text)
     parser.set_defaults(run=_run)
 
 
@@ -35,7 +37,9 @@ def _run(args: argparse.Namespace) -> int:
     from tf_jit_passes.report.verification import verification_table
 
     limit = {} if args.timeout is None else {"timeout": args.timeout}
-    verification = verify(args.original, args.other, **model_arguments(args), **limit)
+    verification = verify(
+        args.original, args.other, max_error=args.max_error, **model_arguments(args), **limit
+    )
     print(verification_table(verification))
     codes = {Verdict.SAME: exit_codes.OK, Verdict.DIFFERENT: exit_codes.DIFFERENT}
     return codes.get(verification.verdict, exit_codes.NOT_VERIFIED)

@@ -12,6 +12,7 @@ from tf_jit_passes.graph import Library
 from tf_jit_passes.passes.core import Context, Hooks, Pass, Run
 from tf_jit_passes.passes.core.choices import Choices, Timer
 from tf_jit_passes.passes.pipeline import resolve_passes
+from tf_jit_passes.passes.precision.formats import FLOAT32, LADDERS
 from tf_jit_passes.passes.xla.backend import XlaBackend
 from tf_jit_passes.protos.options_pb2 import Options
 from tf_jit_passes.protos.plan_pb2 import Withdrawal
@@ -19,6 +20,7 @@ from tf_jit_passes.protos.saved_plan_pb2 import SavedPlan
 from tf_jit_passes.tuning.deadline import Deadline
 from tf_jit_passes.tuning.moves import Answers
 from tf_jit_passes.tuning.plan_files import PlanFile, adopt_options
+from tf_jit_passes.verification.accuracy import check_max_error
 from tf_jit_passes.verification.trial import TrialCompilation
 
 _MOST_THREADS = 1024
@@ -80,6 +82,8 @@ class Settings:
     def refuse_freezing(self) -> None:
         if self.options.freeze:
             raise InputError("freeze is for stored models: a running program's variables may still change")
+        if self.options.precision != FLOAT32:
+            raise InputError("precision is for stored models, whose weights are final and can be checked")
 
     def races(self) -> bool:
         """Whether a few plans are timed, which is the default. `options.tune` asks for the long search."""
@@ -129,6 +133,11 @@ def _check(options: Options) -> None:
         raise InputError(f'the device must be "cpu" or "gpu", not {options.device!r}')
     if not 0 < options.budget < math.inf:
         raise InputError(f"the budget must be a positive number of seconds, not {options.budget:g}")
+    if options.precision not in (FLOAT32, *LADDERS):
+        raise InputError(f'the precision must be "float32", "bfloat16" or "int8", not {options.precision!r}')
+    check_max_error(options.max_error)
+    if options.precision == FLOAT32 and options.HasField("max_error"):
+        raise InputError("--max-error is the budget of --precision; float32 results stay the same")
     for name, least in {"callers": 1, "intra_op_threads": 0, "inter_op_threads": 0}.items():
         if not least <= getattr(options, name) <= _MOST_THREADS:
             raise InputError(f"{name} must be from {least} to {_MOST_THREADS}, not {getattr(options, name)}")

@@ -36,6 +36,8 @@ UNNAMED_GROUP = "@auto"
 REQUESTED = "_tf_jit_passes_requested"
 # On a copy of weights that a lowering reads, and on the IdentityN that hands it on beside the original.
 PREPARED = "_tf_jit_passes_prepared"
+# On a product that reads int8 or bfloat16 weights, until it is spelled out. See passes/precision.
+NARROW = "_tf_jit_passes_narrow"
 # On the node that stands for one of our clusters. It holds the cluster's name.
 ENCAPSULATED = "_tf_jit_passes_cluster"
 # On the call of an original function. It holds those that Grappler may call instead.

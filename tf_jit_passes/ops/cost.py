@@ -35,6 +35,8 @@ RESULT_BYTE = 6e-5
 BROADCAST_BYTE = 3e-5
 # Reading one of a weight that no cache holds.
 STREAMED_BYTE = 8e-5
+# Making one from int8 or bfloat16 in TensorFlow's kernels.
+WIDENED_BYTE = 1e-4
 # Touching one in memory that is mapped anew.
 FAULTED_BYTE = 5e-4
 # The figures for exp, tanh and the like are for one that waits for another in the same fused loop.

@@ -16,6 +16,7 @@ from tf_jit_passes.passes.core import Context, Feature, Pass, needs, provides
 from tf_jit_passes.passes.core.bodies import body_context
 from tf_jit_passes.passes.freezing.freeze import freeze
 from tf_jit_passes.passes.outside import outside_compilation, xla_computations
+from tf_jit_passes.passes.precision import finish_products, lower_precision
 from tf_jit_passes.passes.prepare.clone_constants import clone_constants
 from tf_jit_passes.passes.prepare.infer_shapes import infer_shapes
 from tf_jit_passes.passes.prepare.inline import inline
@@ -34,8 +35,8 @@ from tf_jit_passes.protos.plan_pb2 import Plan, Reason
 
 DEFAULT_PASSES: tuple[Pass, ...] = (
     xla_computations, inline, unwrap, freeze, prune, stabilize, spare_weights, hoist, shorten_sparse, fold,
-    fuse_siblings, chunk_loops, clone_constants, outside_compilation, infer_shapes, scope, mark,
-    increase_dynamism, decluster, cost_model, encapsulate, fit_kernels,
+    fuse_siblings, lower_precision, chunk_loops, clone_constants, outside_compilation, infer_shapes, scope,
+    mark, increase_dynamism, decluster, cost_model, encapsulate, fit_kernels,
 )  # fmt: skip
 _BY_NAME = {step.__name__: step for step in DEFAULT_PASSES}
 # With one of these reasons against a call or loop, its body is not ours to change either.
@@ -70,6 +71,7 @@ def run_pipeline(context: Context) -> bool:
     run.record.add_left_out(context, set(opened))
     for node in opened:
         _optimize_bodies(context, node)
+    finish_products(graph, context)
     if _gains(run.record.plan) > changes_before or tuple(run.passes) != DEFAULT_PASSES:
         return True
     return any(map(run.analyses.host_code.reaches, graph))  # They have been placed on the host.

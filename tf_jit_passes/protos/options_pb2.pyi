@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Options(_message.Message):
-    __slots__ = ("format_version", "device", "passes", "cost_model", "fuel", "clustering", "min_cluster_size", "max_cluster_size", "relaxed", "trainable", "any_shape", "verify", "pad_batch", "freeze", "xla", "tune", "budget", "intra_op_threads", "inter_op_threads", "callers", "warm_up", "warm_up_with_samples")
+    __slots__ = ("format_version", "device", "passes", "cost_model", "fuel", "clustering", "min_cluster_size", "max_cluster_size", "relaxed", "trainable", "any_shape", "verify", "pad_batch", "freeze", "xla", "tune", "budget", "intra_op_threads", "inter_op_threads", "callers", "warm_up", "warm_up_with_samples", "precision", "max_error")
     FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
     PASSES_FIELD_NUMBER: _ClassVar[int]
@@ -30,6 +30,8 @@ class Options(_message.Message):
     CALLERS_FIELD_NUMBER: _ClassVar[int]
     WARM_UP_FIELD_NUMBER: _ClassVar[int]
     WARM_UP_WITH_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    PRECISION_FIELD_NUMBER: _ClassVar[int]
+    MAX_ERROR_FIELD_NUMBER: _ClassVar[int]
     format_version: int
     device: str
     passes: _containers.RepeatedScalarFieldContainer[str]
@@ -52,4 +54,6 @@ class Options(_message.Message):
     callers: int
     warm_up: bool
     warm_up_with_samples: bool
-    def __init__(self, format_version: _Optional[int] = ..., device: _Optional[str] = ..., passes: _Optional[_Iterable[str]] = ..., cost_model: bool = ..., fuel: _Optional[int] = ..., clustering: bool = ..., min_cluster_size: _Optional[int] = ..., max_cluster_size: _Optional[int] = ..., relaxed: bool = ..., trainable: bool = ..., any_shape: bool = ..., verify: bool = ..., pad_batch: bool = ..., freeze: bool = ..., xla: bool = ..., tune: bool = ..., budget: _Optional[float] = ..., intra_op_threads: _Optional[int] = ..., inter_op_threads: _Optional[int] = ..., callers: _Optional[int] = ..., warm_up: bool = ..., warm_up_with_samples: bool = ...) -> None: ...
+    precision: str
+    max_error: float
+    def __init__(self, format_version: _Optional[int] = ..., device: _Optional[str] = ..., passes: _Optional[_Iterable[str]] = ..., cost_model: bool = ..., fuel: _Optional[int] = ..., clustering: bool = ..., min_cluster_size: _Optional[int] = ..., max_cluster_size: _Optional[int] = ..., relaxed: bool = ..., trainable: bool = ..., any_shape: bool = ..., verify: bool = ..., pad_batch: bool = ..., freeze: bool = ..., xla: bool = ..., tune: bool = ..., budget: _Optional[float] = ..., intra_op_threads: _Optional[int] = ..., inter_op_threads: _Optional[int] = ..., callers: _Optional[int] = ..., warm_up: bool = ..., warm_up_with_samples: bool = ..., precision: _Optional[str] = ..., max_error: _Optional[float] = ...) -> None: ...

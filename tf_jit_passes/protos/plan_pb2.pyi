@@ -57,7 +57,7 @@ WITHDRAWN: Reason
 SHOWS_PADDING: Reason
 
 class Plan(_message.Message):
-    __slots__ = ("format_version", "clusters", "left_out", "rewrites", "answers", "untouched", "fingerprint", "withdrawals")
+    __slots__ = ("format_version", "clusters", "left_out", "rewrites", "answers", "untouched", "fingerprint", "withdrawals", "layers")
     FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
     CLUSTERS_FIELD_NUMBER: _ClassVar[int]
     LEFT_OUT_FIELD_NUMBER: _ClassVar[int]
@@ -66,6 +66,7 @@ class Plan(_message.Message):
     UNTOUCHED_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     WITHDRAWALS_FIELD_NUMBER: _ClassVar[int]
+    LAYERS_FIELD_NUMBER: _ClassVar[int]
     format_version: int
     clusters: _containers.RepeatedCompositeFieldContainer[Cluster]
     left_out: _containers.RepeatedCompositeFieldContainer[LeftOut]
@@ -74,7 +75,32 @@ class Plan(_message.Message):
     untouched: bool
     fingerprint: str
     withdrawals: _containers.RepeatedCompositeFieldContainer[Withdrawal]
-    def __init__(self, format_version: _Optional[int] = ..., clusters: _Optional[_Iterable[_Union[Cluster, _Mapping]]] = ..., left_out: _Optional[_Iterable[_Union[LeftOut, _Mapping]]] = ..., rewrites: _Optional[_Iterable[_Union[Rewrite, _Mapping]]] = ..., answers: _Optional[_Iterable[_Union[Answer, _Mapping]]] = ..., untouched: bool = ..., fingerprint: _Optional[str] = ..., withdrawals: _Optional[_Iterable[_Union[Withdrawal, _Mapping]]] = ...) -> None: ...
+    layers: _containers.RepeatedCompositeFieldContainer[Layer]
+    def __init__(self, format_version: _Optional[int] = ..., clusters: _Optional[_Iterable[_Union[Cluster, _Mapping]]] = ..., left_out: _Optional[_Iterable[_Union[LeftOut, _Mapping]]] = ..., rewrites: _Optional[_Iterable[_Union[Rewrite, _Mapping]]] = ..., answers: _Optional[_Iterable[_Union[Answer, _Mapping]]] = ..., untouched: bool = ..., fingerprint: _Optional[str] = ..., withdrawals: _Optional[_Iterable[_Union[Withdrawal, _Mapping]]] = ..., layers: _Optional[_Iterable[_Union[Layer, _Mapping]]] = ...) -> None: ...
+
+class Layer(_message.Message):
+    __slots__ = ("key", "node", "op", "shape", "precision", "reason", "error_alone", "is_uncompiled", "weights_hash", "kernel")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    OP_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    PRECISION_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    ERROR_ALONE_FIELD_NUMBER: _ClassVar[int]
+    IS_UNCOMPILED_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_HASH_FIELD_NUMBER: _ClassVar[int]
+    KERNEL_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    node: str
+    op: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    precision: str
+    reason: str
+    error_alone: float
+    is_uncompiled: bool
+    weights_hash: str
+    kernel: str
+    def __init__(self, key: _Optional[str] = ..., node: _Optional[str] = ..., op: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., precision: _Optional[str] = ..., reason: _Optional[str] = ..., error_alone: _Optional[float] = ..., is_uncompiled: bool = ..., weights_hash: _Optional[str] = ..., kernel: _Optional[str] = ...) -> None: ...
 
 class Withdrawal(_message.Message):
     __slots__ = ("action", "op", "node", "difference")

@@ -153,36 +153,52 @@ class Guess(_message.Message):
     def __init__(self, input: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., is_compiled: bool = ...) -> None: ...
 
 class Verification(_message.Message):
-    __slots__ = ("format_version", "verdict", "checks", "cluster_count", "clusters_run", "culprit")
+    __slots__ = ("format_version", "verdict", "checks", "cluster_count", "clusters_run", "culprit", "max_error")
     FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     CHECKS_FIELD_NUMBER: _ClassVar[int]
     CLUSTER_COUNT_FIELD_NUMBER: _ClassVar[int]
     CLUSTERS_RUN_FIELD_NUMBER: _ClassVar[int]
     CULPRIT_FIELD_NUMBER: _ClassVar[int]
+    MAX_ERROR_FIELD_NUMBER: _ClassVar[int]
     format_version: int
     verdict: Verdict
     checks: _containers.RepeatedCompositeFieldContainer[Check]
     cluster_count: int
     clusters_run: int
     culprit: str
-    def __init__(self, format_version: _Optional[int] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., checks: _Optional[_Iterable[_Union[Check, _Mapping]]] = ..., cluster_count: _Optional[int] = ..., clusters_run: _Optional[int] = ..., culprit: _Optional[str] = ...) -> None: ...
+    max_error: float
+    def __init__(self, format_version: _Optional[int] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., checks: _Optional[_Iterable[_Union[Check, _Mapping]]] = ..., cluster_count: _Optional[int] = ..., clusters_run: _Optional[int] = ..., culprit: _Optional[str] = ..., max_error: _Optional[float] = ...) -> None: ...
 
 class Check(_message.Message):
-    __slots__ = ("name", "verdict", "detail", "calls", "differences", "rejected_samples")
+    __slots__ = ("name", "verdict", "detail", "calls", "differences", "rejected_samples", "accuracies")
     NAME_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     DETAIL_FIELD_NUMBER: _ClassVar[int]
     CALLS_FIELD_NUMBER: _ClassVar[int]
     DIFFERENCES_FIELD_NUMBER: _ClassVar[int]
     REJECTED_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    ACCURACIES_FIELD_NUMBER: _ClassVar[int]
     name: str
     verdict: Verdict
     detail: str
     calls: int
     differences: _containers.RepeatedCompositeFieldContainer[Difference]
     rejected_samples: str
-    def __init__(self, name: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., detail: _Optional[str] = ..., calls: _Optional[int] = ..., differences: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ..., rejected_samples: _Optional[str] = ...) -> None: ...
+    accuracies: _containers.RepeatedCompositeFieldContainer[Accuracy]
+    def __init__(self, name: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., detail: _Optional[str] = ..., calls: _Optional[int] = ..., differences: _Optional[_Iterable[_Union[Difference, _Mapping]]] = ..., rejected_samples: _Optional[str] = ..., accuracies: _Optional[_Iterable[_Union[Accuracy, _Mapping]]] = ...) -> None: ...
+
+class Accuracy(_message.Message):
+    __slots__ = ("tensor", "error", "cosine", "same_top_choice")
+    TENSOR_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    COSINE_FIELD_NUMBER: _ClassVar[int]
+    SAME_TOP_CHOICE_FIELD_NUMBER: _ClassVar[int]
+    tensor: str
+    error: float
+    cosine: float
+    same_top_choice: float
+    def __init__(self, tensor: _Optional[str] = ..., error: _Optional[float] = ..., cosine: _Optional[float] = ..., same_top_choice: _Optional[float] = ...) -> None: ...
 
 class Difference(_message.Message):
     __slots__ = ("tensor", "absolute", "relative", "allowed")

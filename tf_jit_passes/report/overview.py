@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tf_jit_passes.protos.plan_pb2 import Reason
 from tf_jit_passes.protos.report_pb2 import ReasonSummary
+from tf_jit_passes.report.precision import layer_table, precision_lines
 from tf_jit_passes.report.reasons import REASONS
 from tf_jit_passes.report.story import ClusterStory, NodeStory, Story
 from tf_jit_passes.report.summary import caveats, headline, reason_line, rewrite_lines, tuning_lines
@@ -24,6 +25,7 @@ def overview(story: Story, width: int) -> str:
     blocks = [
         [f"{story.title}: {headline(report)}", *rewrite_lines(report), *tuning_lines(report)],
         table,
+        [*precision_lines(report), *layer_table(report)],
         ["Stayed out, costliest first:", *reasons] * bool(reasons),
         [*_domain_lines(story), *caveats(report), *rejection_lines(report.verification), *report.notes],
     ]

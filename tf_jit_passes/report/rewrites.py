@@ -41,6 +41,7 @@ PURPOSES = {
     "unique_ids": "looks ids up as they come, without first finding the distinct ones",
     "sibling bags": "sums the bags of many features with one op",
     "narrow_top_k": "lets a top-k look only at the elements that can be in its result",
+    "lower_precision": "stores weights in int8 or bfloat16, and computes with them so",
     "lower_depthwise": "spells a depthwise convolution as loops that XLA fuses",
     "lower_convolution": "spells a convolution as matrix products",
     "lower_input_gradient": "spells a convolution's gradient as matrix products",

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tf_jit_passes.protos.plan_pb2 import Withdrawal
 from tf_jit_passes.protos.report_pb2 import Candidate, Guess, ReasonSummary, Report, SizeRange, Tuning
+from tf_jit_passes.report.precision import precision_lines
 from tf_jit_passes.report.reasons import REASONS
 from tf_jit_passes.report.verification import verification_lines
 from tf_jit_passes.report.wording import MOST_SHOWN, count, duration, first_few, gain, printable
@@ -22,7 +23,7 @@ def summary(report: Report) -> str:
     """It starts with what was measured, and ends with what to try next."""
     untimed = [note for note in report.notes if note.startswith(NOT_TUNED)]
     lines = [*map(printable, untimed)] or tuning_lines(report) or ["Not timed, so the speed-up is unknown"]
-    lines += [*rewrite_lines(report), headline(report)]
+    lines += [*rewrite_lines(report), *precision_lines(report), headline(report)]
     if report.reasons:
         lines.append("Stayed out (`tf-jit-passes explain` says why):")
     lines += map(reason_line, report.reasons[:MOST_SHOWN])

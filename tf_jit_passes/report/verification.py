@@ -1,6 +1,8 @@
 """The outcome of comparing two models: in full for `verify`, and in short for the summary."""
 
-from tf_jit_passes.protos.report_pb2 import Check, Difference, Verdict, Verification
+from collections.abc import Sequence
+
+from tf_jit_passes.protos.report_pb2 import Accuracy, Check, Difference, Verdict, Verification
 from tf_jit_passes.report.wording import MOST_SHOWN, count, first_few, printable
 
 _VERDICTS = {Verdict.SAME: "same", Verdict.DIFFERENT: "DIFFERENT", Verdict.NOT_VERIFIED: "not verified"}
@@ -11,7 +13,10 @@ def verification_table(verification: Verification) -> str:
     for check in verification.checks:
         calls = f" in {count(check.calls, 'call')}" if check.calls else ""
         detail = f": {printable(check.detail)}" if check.detail else ""
-        lines.append(f"{printable(check.name)}: {_VERDICTS[check.verdict]}{calls}{detail}")
+        is_within = check.verdict == Verdict.SAME and verification.HasField("max_error")
+        verdict = f"within {verification.max_error:g}" if is_within else _VERDICTS[check.verdict]
+        lines.append(f"{printable(check.name)}: {verdict}{calls}{detail}")
+        lines += _accuracy_lines(check.accuracies)
         lines += [f"  {printable(d.tensor)}: {_amount(d)}" for d in check.differences[:MOST_SHOWN]]
         if len(check.differences) > MOST_SHOWN:
             lines.append(f"  and {len(check.differences) - MOST_SHOWN:,} more, none further from its limit")
@@ -20,7 +25,13 @@ def verification_table(verification: Verification) -> str:
 
 def verification_lines(verification: Verification) -> list[str]:
     lines = []
-    if same := [check for check in verification.checks if check.verdict == Verdict.SAME]:
+    same = [check for check in verification.checks if check.verdict == Verdict.SAME]
+    if same and verification.HasField("max_error"):
+        lines.append(f"Verified: {_names(same)} (within an error of {verification.max_error:g})")
+        worst = sorted((found for check in same for found in check.accuracies), key=lambda found: found.error)
+        lines += _accuracy_lines(list({found.tensor: found for found in worst}.values()))
+        lines += [f"  {printable(check.name)}: {printable(check.detail)}" for check in same if check.detail]
+    elif same:
         largest = max((d.relative for check in same for d in check.differences), default=0)
         outcome = f"largest relative difference {largest:.1e}" if largest else "identical results"
         lines.append(f"Verified: {_names(same)} ({outcome})")
@@ -38,6 +49,16 @@ def rejection_lines(verification: Verification) -> list[str]:
         if check.rejected_samples:
             by_text.setdefault(check.rejected_samples, []).append(check)
     return [f"The original model ({_names(own)}) rejects {printable(text)}" for text, own in by_text.items()]
+
+
+def _accuracy_lines(accuracies: Sequence[Accuracy]) -> list[str]:
+    lines = []
+    for found in sorted(accuracies, key=lambda found: -found.error)[:MOST_SHOWN]:
+        cosine = f", cosine similarity {found.cosine:.4f}" * found.HasField("cosine")
+        top = f", same top choice in {found.same_top_choice:.1%}" * found.HasField("same_top_choice")
+        lines.append(f"  {printable(found.tensor)}: error {found.error:.2g}{cosine}{top}")
+    rest = len(accuracies) - MOST_SHOWN
+    return lines + [f"  and {rest:,} more, none with a larger error"] * (rest > 0)
 
 
 def _names(checks: list[Check]) -> str:

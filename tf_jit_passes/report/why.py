@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tf_jit_passes.report.lookup import Match, find_cluster, find_nodes
+from tf_jit_passes.report.precision import layer_lines
 from tf_jit_passes.report.story import ClusterStory, GraphStory, NodeStory, Obstacle, Story
 from tf_jit_passes.report.wording import MOST_SHOWN, count, duration, first_few, gain, printable, short_shapes
 
@@ -21,6 +22,7 @@ def _node_lines(story: Story, matches: Sequence[Match]) -> Iterator[str]:
     yield f"  {node.headline}"
     yield from _labelled("Because", node.detail)
     yield from _labelled("To do", node.advice)
+    yield from _labelled("Weights", *layer_lines(story.report, node.name))
     if node.estimated_microseconds:
         yield from _labelled("Cost", f"about {duration(node.estimated_microseconds)} in TensorFlow")
     for cluster in (cluster for cluster in story.clusters if cluster.name == node.cluster):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,6 +17,7 @@ from tf_jit_passes.passes.xla.written_cluster import clusters_called
 from tf_jit_passes.protos.report_pb2 import Check, Verdict, Verification
 from tf_jit_passes.tf_internals.error_text import cause_of
 from tf_jit_passes.verification import tolerance
+from tf_jit_passes.verification.accuracy import Call, judge_accuracy
 from tf_jit_passes.verification.inputs import RECIPES, Recipe, make_feeds
 from tf_jit_passes.verification.judge import judge
 from tf_jit_passes.verification.program import Refused, check_safe
@@ -84,6 +86,8 @@ class Conditions(NamedTuple):
     device: str = "cpu"
     # Only the first difference is of interest, and not its cause.
     is_probe: bool = False
+    # The relative error that each output may have. Without it, only rounding is allowed.
+    max_error: float | None = None
 
 
 def compare(
@@ -296,6 +300,8 @@ class _SignatureCheck:
             actual = play(self._second, self._twin)
         except CannotRun as error:
             return _other_cannot_run(error)
+        if self._conditions.max_error is not None:
+            return self._within_budget(script, expected, actual, self._conditions.max_error)
         check = judge(expected.outcomes, actual, self._epsilon)
         if check.verdict == Verdict.SAME:
             return check
@@ -315,6 +321,15 @@ class _SignatureCheck:
                 )
                 check.detail += "; with Grappler off the two agree" * (plain.verdict == Verdict.SAME)
         return check
+
+    def _within_budget(
+        self, script: Script, expected: Record, actual: Sequence[CallResult], max_error: float
+    ) -> Check:
+        calls = list(zip(map(Call, script.calls, expected.outcomes, actual), itertools.cycle(self._cases)))
+        sampled, made_up = (
+            [call for call, case in calls if bool(case.given) == kind] for kind in (True, False)
+        )
+        return judge_accuracy(sampled, made_up, max_error)
 
 
 def _has_effects(model: Model, nodes: set[Node]) -> bool:

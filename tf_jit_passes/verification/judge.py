@@ -37,8 +37,8 @@ def judge(
     noises = [_differences(expected, other, epsilon, tolerance.finite_distance) for other in nudged]
     # What is wrong, and why that shows nothing, if it does not.
     findings = []
-    if detail := _error_mismatch(expected, actual):
-        findings.append((detail, _CHANCE if _error_mismatch(expected, rerun) else ""))
+    if detail := error_mismatch(expected, actual):
+        findings.append((detail, _CHANCE if error_mismatch(expected, rerun) else ""))
     for name, difference in sorted(differences.items(), key=lambda item: _excess(item[1]), reverse=True):
         if difference.relative <= difference.allowed:
             continue
@@ -84,7 +84,7 @@ def _excess(difference: Difference) -> float:
     return difference.relative / difference.allowed if difference.allowed else math.inf
 
 
-def _error_mismatch(expected: Sequence[CallResult], actual: Sequence[CallResult]) -> str | None:
+def error_mismatch(expected: Sequence[CallResult], actual: Sequence[CallResult]) -> str | None:
     """Messages name nodes, which rewriting renames, so only the kinds of error are compared."""
 
     def spell(outcome: CallResult) -> str:

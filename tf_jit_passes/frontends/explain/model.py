@@ -12,7 +12,7 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 
 from tf_jit_passes.errors import InputError, MismatchError
 from tf_jit_passes.frontends.explain.function import watch_function
-from tf_jit_passes.frontends.explain.optimized import annotate_reopened, reopened
+from tf_jit_passes.frontends.explain.optimized import annotate_reopened, narrow_weights_notes, reopened
 from tf_jit_passes.frontends.settings import Settings
 from tf_jit_passes.frontends.stored.attempt import Request
 from tf_jit_passes.frontends.stored.decide import settle
@@ -96,6 +96,7 @@ def _watch_stored(request: Request, observer: Observer) -> tuple[Report, list[Or
         request = reopened(request, observer)
         report = _watch(request, observer)
         annotate_reopened(report, observer)
+        report.notes.extend(narrow_weights_notes(request.workload.models))
     else:
         report = _watch_original(request, observer)
     file = request.workload.file

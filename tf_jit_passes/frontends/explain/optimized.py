@@ -1,17 +1,19 @@
 """Has the pipeline decide an optimized model again, and then puts the model's own clusters in the plan."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from tensorflow.core.framework.types_pb2 import DT_STRING
+from tensorflow.core.framework.types_pb2 import DT_BFLOAT16, DT_INT8, DT_STRING
 
 from tf_jit_passes.analysis import describe, placement
 from tf_jit_passes.errors import InputError
 from tf_jit_passes.frontends.explain.reopen import StoredCluster, open_clusters
 from tf_jit_passes.frontends.stored.attempt import Request
 from tf_jit_passes.frontends.stored.checkpointed_weights import to_constants
-from tf_jit_passes.graph import Graph, Tensor, behind_identities
+from tf_jit_passes.graph import Graph, Tensor, all_node_defs, behind_identities, element_count
 from tf_jit_passes.models.examples import Dims, Examples
+from tf_jit_passes.models.model import Model
 from tf_jit_passes.ops import attributes, kinds
 from tf_jit_passes.passes.clustering.cost_model import cost_model
 from tf_jit_passes.passes.clustering.decluster import decluster
@@ -19,18 +21,20 @@ from tf_jit_passes.passes.clustering.mark import mark
 from tf_jit_passes.passes.clustering.scope import scope
 from tf_jit_passes.passes.core import Cluster, Context, Hooks, Objection, Outline, Run
 from tf_jit_passes.passes.core.backend import Compiled
+from tf_jit_passes.passes.precision.choosing import FEWEST_WEIGHTS
 from tf_jit_passes.passes.xla import lowerings
 from tf_jit_passes.passes.xla.encapsulate import encapsulate
 from tf_jit_passes.protos.plan_pb2 import Reason, Rewrite
 from tf_jit_passes.protos.report_pb2 import Report
 from tf_jit_passes.report.observer import Observer, Unit
 from tf_jit_passes.report.summary import guessed_shapes
-from tf_jit_passes.report.wording import first_few
+from tf_jit_passes.report.wording import count, first_few
 
 _NOT_CHOSEN = Objection(
     Reason.REASON_UNSPECIFIED,
     "it was left out when the model was optimized, though these options and shapes would compile it",
 )
+_NARROW_TYPES = {DT_INT8: "int8", DT_BFLOAT16: "bfloat16"}
 _NOTE = "The model is optimized already: these are its clusters. To see folds, explain the original."
 
 
@@ -57,6 +61,22 @@ def reopened(request: Request, observer: Observer) -> Request:
         ),
     )
     return Request(workload, dataclasses.replace(request.settings, passes=passes, hooks=Hooks()))
+
+
+def narrow_weights_notes(models: Sequence[Model]) -> list[str]:
+    """The reasons for each layer's precision are not stored with the model."""
+    constants = (
+        node.attr["value"]
+        for model in models
+        for node in all_node_defs(model.meta_graph.graph_def)
+        if node.op == "Const" and node.attr["dtype"].type in _NARROW_TYPES
+    )
+    types = Counter(value.tensor.dtype for value in constants if element_count(value) >= FEWEST_WEIGHTS)
+    return [
+        f"It has {count(number, 'tensor')} of weights in {_NARROW_TYPES[dtype]}. "
+        "To see each layer's precision, explain the original with the same --precision or --plan."
+        for dtype, number in types.items()
+    ]
 
 
 def annotate_reopened(report: Report, observer: Observer) -> None:

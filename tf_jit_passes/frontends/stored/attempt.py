@@ -9,12 +9,17 @@ from tf_jit_passes.frontends.stored.rewrite import Attempt, must_compile, rewrit
 from tf_jit_passes.frontends.stored.verify import compare_models
 from tf_jit_passes.frontends.stored.workload import Workload
 from tf_jit_passes.graph import all_node_defs
+from tf_jit_passes.passes.precision.formats import FLOAT32
 from tf_jit_passes.protos.report_pb2 import Verification
 from tf_jit_passes.verification.comparison import Conditions
 from tf_jit_passes.verification.progress import progress_bar
 
 # A model is seldom compiled for both of these batch sizes, so at least one of them gets padded.
 _PADDED_BATCHES = (1, 3)
+
+
+def has_narrow_layers(attempt: Attempt) -> bool:
+    return any(layer.precision != FLOAT32 for layer in attempt.report.plan.layers)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +55,8 @@ class Request:
         # A probe takes the inputs that showed the difference, even if it has no padded cluster itself.
         pads_exact_shapes = options.pad_batch and (is_padded or is_probe) and not attempt.report.ranges
         tasks = workload.tasks(more_batches=_PADDED_BATCHES if pads_exact_shapes else ())
-        conditions = Conditions(device=options.device, is_probe=is_probe)
+        max_error = options.max_error if has_narrow_layers(attempt) else None
+        conditions = Conditions(device=options.device, is_probe=is_probe, max_error=max_error)
         with as_written(workload, options, attempt.meta_graphs) as others:
             return compare_models(workload.models, others, tasks, conditions)
 

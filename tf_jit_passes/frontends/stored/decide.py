@@ -11,11 +11,12 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tf_jit_passes.analysis import names_gpu
 from tf_jit_passes.analysis.fingerprint import digest, fingerprint
 from tf_jit_passes.errors import InputError, MismatchError
-from tf_jit_passes.frontends.stored import planned_shapes
+from tf_jit_passes.frontends.stored import planned_shapes, precision
 from tf_jit_passes.frontends.stored.attempt import Request
 from tf_jit_passes.frontends.stored.dumps import Dumps
 from tf_jit_passes.frontends.stored.next_step import next_step
 from tf_jit_passes.frontends.stored.padded_sizes import with_padding
+from tf_jit_passes.frontends.stored.precision import Settled
 from tf_jit_passes.frontends.stored.race_rules import rules_for
 from tf_jit_passes.frontends.stored.rewrite import Attempt
 from tf_jit_passes.frontends.stored.tune import StoredSpace, key_of
@@ -25,9 +26,10 @@ from tf_jit_passes.models.files import PathLike
 from tf_jit_passes.models.model import CannotRun, Model
 from tf_jit_passes.passes.core.choices import Kernels, Timer
 from tf_jit_passes.passes.core.fuel import covers
+from tf_jit_passes.passes.precision.formats import FLOAT32
 from tf_jit_passes.processes.remote import ProcessError
 from tf_jit_passes.protos.plan_pb2 import Withdrawal
-from tf_jit_passes.protos.report_pb2 import Check, Report, Tuning, Verdict, Verification
+from tf_jit_passes.protos.report_pb2 import Check, Report, Verdict, Verification
 from tf_jit_passes.tuning import plan_files
 from tf_jit_passes.tuning.deadline import Deadline
 from tf_jit_passes.tuning.decided import Decided
@@ -62,9 +64,12 @@ def settle(request: Request) -> tuple[Request, Attempt]:
     """The verified result, and the request with the answers and withdrawals that make it again."""
     settings = request.settings
     is_timed = settings.options.tune or settings.races()
+    is_lowered = settings.options.precision != FLOAT32
+    if is_lowered:
+        precision.check_request(request)
     request = _prepared(request)
-    request, attempt, tuning, notes = _timed(request) if is_timed else _Settled(*_verified(request))
-    if is_timed or settings.replayed is not None or settings.save_plan:
+    request, attempt, tuning, notes = _lowered(request) if is_lowered else _exact(request)
+    if is_timed or is_lowered or settings.replayed is not None or settings.save_plan:
         decided = Decided(None if request.settings.untouched else request.settings.answers, tuning, notes)
         decided.record(attempt.report, _fingerprint(request.workload.models), attempt.questions)
     if step := next_step(request, attempt):
@@ -72,11 +77,15 @@ def settle(request: Request) -> tuple[Request, Attempt]:
     return request, attempt
 
 
-class _Settled(NamedTuple):
-    request: Request
-    attempt: Attempt
-    tuning: Tuning | None = None
-    notes: Sequence[str] = ()
+def _exact(request: Request) -> Settled:
+    is_timed = request.settings.options.tune or request.settings.races()
+    return _timed(request) if is_timed else Settled(*_verified(request))
+
+
+def _lowered(request: Request) -> Settled:
+    if request.settings.replayed is None:
+        return precision.lowered(request, _exact)
+    return precision.replayed(request)
 
 
 def _checked(request: Request, attempt: Attempt | None = None) -> Attempt:
@@ -102,19 +111,19 @@ def _verified(request: Request, attempt: Attempt | None = None) -> tuple[Request
     return request, attempt
 
 
-def _timed(request: Request) -> _Settled:
+def _timed(request: Request) -> Settled:
     try:
         _check_devices(request)
         worker = new_worker(request.settings.options)
     except CannotRun as error:
-        return _Settled(*_verified(request), notes=[not_tuned(error)])
+        return Settled(*_verified(request), notes=[not_tuned(error)])
     with contextlib.closing(worker):
         request = request.with_settings(dataclasses.replace(request.settings, timer=_kernel_timer(worker)))
         if request.settings.races() and (settled := _raced(request, worker)):
             return settled
         # A rewrite at fault is withdrawn before timing, or it would rule out every candidate that has it.
         request, attempt = _verified(request)
-        return _Settled(request, attempt) if request.settings.untouched else _tuned(request, attempt, worker)
+        return Settled(request, attempt) if request.settings.untouched else _tuned(request, attempt, worker)
 
 
 def _check_devices(request: Request) -> None:
@@ -163,25 +172,25 @@ def _find(request: Request, worker: Worker, estimated: Attempt | None = None) ->
     return _Found(found, winner, [f"{call} was not timed: {why}" for call, why in space.skipped.items()])
 
 
-def _raced(request: Request, worker: Worker) -> _Settled | None:
+def _raced(request: Request, worker: Worker) -> Settled | None:
     """Compares only the race's winner in full, which saves time. None if any result differs."""
     found, attempt, notes = _find(request, worker)
     if found is None:
-        return _Settled(*_verified(request, attempt), notes=notes)
+        return Settled(*_verified(request, attempt), notes=notes)
     if estimates_failed(found.tuning):
         return None
     request = request.with_settings(request.settings.answered(found.answers))
     attempt = _checked(request, attempt)
     if _difference(request, attempt):
         return None
-    return _Settled(request, attempt, found.tuning, [*notes, *found.notes()])
+    return Settled(request, attempt, found.tuning, [*notes, *found.notes()])
 
 
-def _tuned(request: Request, attempt: Attempt, worker: Worker) -> _Settled:
+def _tuned(request: Request, attempt: Attempt, worker: Worker) -> Settled:
     """The fastest candidate that passes the comparison. `attempt` is the verified one of the estimates."""
     found, _, notes = _find(request, worker, attempt)
     if found is None:
-        return _Settled(request, attempt, notes=notes)
+        return Settled(request, attempt, notes=notes)
     while found.incumbents and found.answers != {}:
         tuned = request.with_settings(request.settings.answered(found.answers))
         checked = _checked(tuned)
@@ -197,7 +206,7 @@ def _tuned(request: Request, attempt: Attempt, worker: Worker) -> _Settled:
             withdraw_all(request, Verification(verdict=seen.verdict, checks=[seen]))
         )
         attempt = _checked(request)
-    return _Settled(request, attempt, found.tuning, [*notes, *found.notes()])
+    return Settled(request, attempt, found.tuning, [*notes, *found.notes()])
 
 
 def write_plan(request: Request, report: Report) -> None:

@@ -16,6 +16,7 @@ from tf_jit_passes.models.interface import TRAINING_COLLECTIONS
 from tf_jit_passes.models.model import Model
 from tf_jit_passes.models.packed import open_source
 from tf_jit_passes.protos.report_pb2 import Verdict, Verification
+from tf_jit_passes.verification.accuracy import check_max_error
 from tf_jit_passes.verification.comparison import Conditions, Task, compare
 from tf_jit_passes.verification.progress import progress_bar
 from tf_jit_passes.verification.session import DEFAULT_TIMEOUT
@@ -30,11 +31,14 @@ def verify(
     samples: Sample | Sequence[Sample] | None = None,
     shapes: Mapping[str, Any] | None = None,
     timeout: float = DEFAULT_TIMEOUT,
+    max_error: float | None = None,
 ) -> Verification:
     """Run every signature of two models, or the outputs of two graphs, and compare results and errors.
 
     Give the `samples` and `shapes` that `other` was optimized for: other shapes run no compiled code.
-    `timeout` is the seconds that one call of `original` may take. See `optimize_graph_def` for the rest.
+    `timeout` is the seconds that one call of `original` may take. `max_error` is the relative error that each
+    output may have, as after `precision=`. Without it only rounding is allowed.
+    See `optimize_graph_def` for the rest.
 
     Returns:
         A message whose `verdict` is `Verdict.SAME`, `Verdict.DIFFERENT` or `Verdict.NOT_VERIFIED`.
@@ -44,6 +48,9 @@ def verify(
     """
     if not 0 < timeout < 1e6:
         raise InputError(f"the timeout must be a positive number of seconds, not {timeout}")
+    if max_error is not None:
+        check_max_error(max_error)
+    conditions = Conditions(timeout, max_error=max_error)
     with open_source(original) as first, open_source(other) as second:
         workload = Workload.of(first, outputs, inputs, samples, shapes)
         originals, others = workload.models, models_of(second)
@@ -52,7 +59,7 @@ def verify(
         # An optimized MetaGraph is written without a checkpoint, and uses the original's.
         others = [dataclasses.replace(m, checkpoint=m.checkpoint or originals[0].checkpoint) for m in others]
         with blaming(other):
-            return compare_models(originals, _matched(originals, others), tasks, Conditions(timeout))
+            return compare_models(originals, _matched(originals, others), tasks, conditions)
 
 
 def _tags(model: Model) -> str:
@@ -74,7 +81,7 @@ def compare_models(
     conditions: Conditions,
 ) -> Verification:
     """The three sequences have an item for each tag set."""
-    result = Verification(format_version=Verification().format_version)
+    result = Verification(format_version=Verification().format_version, max_error=conditions.max_error)
     with progress_bar("Verifying", sum(map(len, tasks))) as advance:
         for original, other, own_tasks in zip(originals, others, tasks, strict=True):
             dropped = _dropped_training_ops(original, other)

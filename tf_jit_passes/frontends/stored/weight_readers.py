@@ -38,7 +38,8 @@ def movable_weights(graph: Graph, objects: SavedObjectGraph) -> list[Node]:
 
 def _byte_count(constant: Node) -> int:
     dtype = tf.as_dtype(constant[0].dtype)
-    return element_count(constant.spec["value"]) * dtype.size if dtype.is_floating else 0
+    are_weights = dtype.is_floating or dtype == tf.int8
+    return element_count(constant.spec["value"]) * dtype.size if are_weights else 0
 
 
 def _pinned(library: Library, objects: SavedObjectGraph) -> set[str]:

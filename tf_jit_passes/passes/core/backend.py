@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from tf_jit_passes.analysis import Facts
 from tf_jit_passes.analysis.estimates import FormEstimate
 from tf_jit_passes.graph import Graph, Node, Spec, Tensor
+from tf_jit_passes.passes.core.choices import Kernel
 from tf_jit_passes.passes.core.plan import Objection
 from tf_jit_passes.protos.plan_pb2 import Rewrite
 
@@ -33,6 +34,12 @@ class Backend(Protocol):
 
     def estimate(self, node: Node, facts: Facts) -> FormEstimate | None:
         """For a node that it runs in a form of its own. The cost table covers the others."""
+
+    def forms_of(self, spec: Spec, shapes: Sequence[tuple[int, ...]]) -> dict[str, tuple[float, Kernel]]:
+        """Each way in which it can run a product with constant weights, with its estimated microseconds.
+
+        `shapes` are those of the inputs and then of the result.
+        """
 
     def prepare(self) -> None:
         """Adds to the graph what its forms will read, once the clusters are final."""

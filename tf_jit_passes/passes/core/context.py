@@ -22,6 +22,8 @@ class Context:
         self.plan = GraphPlan()
         self.facts = GraphFacts(graph, usage, run.analyses)
         self._placed = set(graph)
+        # Whether `lower_precision` has marked products, in the graph or in its functions.
+        self.has_narrow_weights = False
 
     @property
     def options(self) -> Options:

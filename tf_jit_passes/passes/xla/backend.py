@@ -1,6 +1,6 @@
 """XLA as the compiler of clusters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tensorflow.core.framework.types_pb2 import DT_STRING
 
@@ -12,9 +12,12 @@ from tf_jit_passes.graph import Graph, Node, Spec, share_constants
 from tf_jit_passes.ops import attributes, has_xla_kernel, kinds
 from tf_jit_passes.passes.core import Context, DeepEdit, Feature, Objection, Outline
 from tf_jit_passes.passes.core.backend import Compiled
+from tf_jit_passes.passes.core.choices import Kernel
+from tf_jit_passes.passes.precision import compiled as narrow
+from tf_jit_passes.passes.precision.products import Mark
 from tf_jit_passes.passes.xla.bounds import Bounds
 from tf_jit_passes.passes.xla.checks import Checks, undo_writes_unless
-from tf_jit_passes.passes.xla.lowerings import Lowerings
+from tf_jit_passes.passes.xla.lowerings import Lowerings, product_forms
 from tf_jit_passes.passes.xla.masks import mask_padding
 from tf_jit_passes.passes.xla.opaque import make_transparent
 from tf_jit_passes.passes.xla.prepared_weights import prepare_weights
@@ -33,6 +36,7 @@ class XlaBackend:
         self._lowerings = Lowerings(context, self._may_rewrite and context.options.xla)
         self._checks = Checks(library)
         self._respelling = DeepEdit(library, "lowered", for_xla)
+        self._narrowing = DeepEdit(library, "narrow", narrow.spell_for_xla)
         self._objections: dict[tuple[Spec, str], Objection | None] = {}
 
     def objection(self, spec: Spec, device_kind: str) -> Objection | None:
@@ -42,7 +46,12 @@ class XlaBackend:
         return self._objections[key]
 
     def estimate(self, node: Node, facts: Facts) -> FormEstimate | None:
+        if mark := Mark.of(node):
+            return narrow.estimate(mark, facts[node.inputs[0]].size, facts[node[0]].size)
         return self._lowerings.estimate(node, facts)
+
+    def forms_of(self, spec: Spec, shapes: Sequence[tuple[int, ...]]) -> dict[str, tuple[float, Kernel]]:
+        return product_forms(spec, shapes)
 
     def prepare(self) -> None:
         prepare_weights(self._context, self._lowerings)
@@ -80,6 +89,8 @@ class XlaBackend:
         if self._may_rewrite:
             rewrites += store_for_xla(context, body, twins)
         self._respelling.apply(body, own)
+        if context.run.record.plan.layers:
+            self._narrowing.apply(body, body)
         share_constants(body)
         if tiles:
             body = tiles.around(body.library.add("rows", body), is_checked)

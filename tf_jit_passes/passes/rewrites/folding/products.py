@@ -30,7 +30,7 @@ def flatten_product(match: Match) -> Tensor:
     _require_floats(match)
     shape, stored = match.shape(match.x), match.shape(weights) or ()
     match.require(shape is not None and match.shape(node[0]) is not None, "the rank of its input varies")
-    arranged = _arrangement(node, len(stored)) if stored and 0 not in stored else None
+    arranged = arrangement(node, len(stored)) if stored and 0 not in stored else None
     order, summed = match.require(arranged, "it is no product of the input's last axes with a matrix")
     assert shape is not None
     size, kept = tuple(stored[axis] for axis in order), len(shape) - summed
@@ -86,7 +86,7 @@ def _unflattened(
     return add("Reshape", product, add("ConcatV2", leading, new, 0))
 
 
-def _arrangement(node: Node, rank: int) -> tuple[list[int], int] | None:
+def arrangement(node: Node, rank: int) -> tuple[list[int], int] | None:
     """How to order the weights' axes so that the summed ones come first, and how many those are."""
     if node.op in _BATCHED:
         return (

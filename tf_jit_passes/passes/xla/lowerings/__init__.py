@@ -18,11 +18,12 @@ from tf_jit_passes.analysis.facts import Fact, Facts, describe, widen
 from tf_jit_passes.graph import Graph, Library, Node, Spec, Tensor, constant_behind, element_count, is_weights
 from tf_jit_passes.ops import attributes, cost
 from tf_jit_passes.passes.core import OFF, Cause, Context, Declined, Snippet
+from tf_jit_passes.passes.core.choices import Kernel
 from tf_jit_passes.passes.core.rules import Unmet, explaining, require
 from tf_jit_passes.passes.xla.checks import checked_inputs
 from tf_jit_passes.passes.xla.lowerings import convolutions, pooling, products
 from tf_jit_passes.passes.xla.lowerings.form import Form
-from tf_jit_passes.passes.xla.lowerings.kernels import kernels_of
+from tf_jit_passes.passes.xla.lowerings.kernels import kernel_of, kernels_of, unchanged
 from tf_jit_passes.protos.plan_pb2 import Rewrite
 from tf_jit_passes.tf_internals.shape_functions import Shape
 
@@ -60,6 +61,8 @@ class Lowerings:
 
     def of(self, node: Node) -> Lowered | None:
         if node.op not in RULES or not self._is_active or self._context.is_on_gpu(node):
+            return None
+        if attributes.NARROW in node.notes:
             return None
         if node not in self._chosen:
             self._chosen[node] = None
@@ -184,6 +187,15 @@ def _forms(node: Node, facts: Facts) -> list[Form]:
     known = [*facts.inputs(node), facts[node[0]]]
     require(all(fact.has_shape and fact.size for fact in known), "a shape is unknown or empty")
     return list(RULES[node.op].propose(node.spec, [fact.shape or () for fact in known]))
+
+
+def product_forms(spec: Spec, shapes: Sequence[tuple[int, ...]]) -> dict[str, tuple[float, Kernel]]:
+    """See `Backend.forms_of`."""
+    facts = [Fact(shape) for shape in shapes]
+    forms = [unchanged(spec, _own_times(spec, facts)[1])]
+    with contextlib.suppress(Unmet):
+        forms += RULES[spec.op].propose(spec, shapes) if spec.op in RULES else ()
+    return {form.name: (form.microseconds, kernel_of(spec, facts[:-1], form)) for form in forms}
 
 
 def form_in(library: Library, cluster: str, node: Node) -> str:

@@ -15,6 +15,8 @@ from tf_jit_passes.passes.xla.lowerings.form import Form
 _QUICKEST = 60
 # A form that is estimated to be this many times slower than the best does not win.
 _HOPELESS = 2.0
+# What products and convolutions call the input that holds their weights.
+_WEIGHTS = ("filter", "b", "y", "inputs")
 
 
 def kernels_of(
@@ -28,16 +30,19 @@ def kernels_of(
     )
     if best < _QUICKEST or len(names) < 2 or not are_known:
         return None
-    as_it_is = Form(OFF, 0, functools.partial(_as_it_is, spec))
-    by_option = {
-        name: Kernel(
-            functools.partial(_among_neighbours, spec, forms.get(name, as_it_is).build),
-            functools.partial(_inputs, spec, inputs, forms.get(name, as_it_is)),
-        )
-        for name in names
-    }
+    by_option = {name: kernel_of(spec, inputs, forms.get(name) or unchanged(spec, 0)) for name in names}
     attrs = spec.node_def.SerializeToString(deterministic=True).hex()
     return Kernels(f"{attrs} {[fact.shape for fact in inputs]}", by_option)
+
+
+def kernel_of(spec: Spec, inputs: Sequence[Fact], form: Form) -> Kernel:
+    return Kernel(
+        functools.partial(_among_neighbours, spec, form.build), functools.partial(_inputs, spec, inputs, form)
+    )
+
+
+def unchanged(spec: Spec, microseconds: float) -> Form:
+    return Form(OFF, microseconds, functools.partial(_as_it_is, spec))
 
 
 def _as_it_is(spec: Spec, *inputs: tf.Tensor) -> tf.Tensor:
@@ -48,8 +53,8 @@ def _as_it_is(spec: Spec, *inputs: tf.Tensor) -> tf.Tensor:
 def _among_neighbours(spec: Spec, build: Callable[..., tf.Tensor], *inputs: tf.Tensor) -> tf.Tensor:
     """In a model, a form's transposes and copies fuse with the loops before and after it."""
     is_data = [
-        x.dtype.is_floating and name not in ("filter", "b")
-        for x, name in zip(inputs, spec.input_names, strict=True)
+        x.dtype.is_floating and (position == 0 or spec.input_names[position] not in _WEIGHTS)
+        for position, x in enumerate(inputs)
     ]
     result = build(*(x + 1 if has_producer else x for x, has_producer in zip(inputs, is_data, strict=True)))
     return tf.where(result < 0, 0.0, result)
