@@ -101,6 +101,8 @@ LONG = {
         "*/test_measuring.py::test_made_up_inputs_decide_nothing",
         "*/test_named_nodes.py::test_named_outputs_need_no_labels[True]",
         "*/test_serving.py::test_a_request_that_could_do_harm_is_not_written[picky",
+        "*/test_traffic.py::test_every_size_in_the_range*[given1]",
+        "*/test_traffic.py::test_a_plan_holds_the_traffic[given0]",
         "*/test_withdrawing.py::test_a_method_does_not_keep_the_fault",
         "*/test_withdrawing.py::test_many_faults_of_a_kind",
         "*/test_withdrawing.py::test_the_op_that_only_completes_a_cluster",

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tests.support import building, feed
 from tf_jit_passes.cli import bench, exit_codes
 from tf_jit_passes.cli.main import main
-from tf_jit_passes.frontends.stored.bench import Row
+from tf_jit_passes.frontends.stored.bench import Row, mix_rows
 
 
 def write(path, offset):
@@ -42,6 +42,21 @@ def test_the_table():
         "              median ms   p99 ms   calls/s   first call ms   speed-up",
         "model              2.00     3.15     1,234           1,500       1.00",
         "  with auto   fails: 'it crashed\\x1b'",
+    ]
+
+
+def test_the_whole_mix_weighs_each_size_by_its_share():
+    times = {"model": (0.001, 0.011), "fast": (0.0004, 0.0064), "broken": (0.0001, None)}
+    rows = [
+        Row(f"x={index}", model, "plain", median=own[index], share=share)
+        for index, share in enumerate((0.9, 0.1))
+        for model, own in times.items()
+    ]
+    assert list(bench._mix_table(mix_rows(rows))) == [
+        "The whole mix",
+        "        mean ms   p95 ms   speed-up",
+        "model      2.00     11.0       1.00",
+        "fast       1.00     6.40       2.00",
     ]
 
 

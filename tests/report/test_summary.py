@@ -42,3 +42,14 @@ def test_it_gives_rewrites_and_measured_timings():
     assert summary(report).startswith("No faster: 1.01x")
     report.plan.untouched = True
     assert summary(report).startswith("Nothing was faster")
+
+
+def test_a_mix_has_one_figure_with_its_p95_and_a_line_for_each_size():
+    report = Report(tuning=Tuning(candidates=[{}, {}], seconds=9, speedup=2))
+    for call, before, after, share in [("x=1", 1000, 400, 0.9), ("x=8", 11_000, 6400, 0.1)]:
+        report.tuning.timings.add(
+            call=call, untouched_microseconds=before, tuned_microseconds=after, share=share
+        )
+    first, *sizes = summary(report).splitlines()[:3]
+    assert "2.00 ms to 1.00 ms a request over the whole mix, and p95 from 11.0 ms to 6.40 ms" in first
+    assert sizes == ["  x=1: 2.50x, 1.00 ms to 400 µs", "  x=8: 1.72x, 11.0 ms to 6.40 ms"]
