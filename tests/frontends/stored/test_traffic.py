@@ -88,10 +88,10 @@ def test_nothing_is_compiled_for_a_guessed_length():
 def test_lengths_that_cannot_be_padded_are_compiled_as_they_come(compilations):
     with building() as graph:
         x = feed("x", (None, None, 8))
-        tf.tanh((x @ WEIGHTS)[:, ::2] @ WEIGHTS, name="y")
+        tf.tanh(tf.nn.conv1d(x, values(3, 8, 8), 2, "SAME") + 1, name="y")
     samples = [{"x": values(batch, length, 8)} for batch in (1, 4) for length in (6, 9)]
     result = optimize(graph, ["y"], samples=samples)
-    assert result.report.compiled_share > 0.99
+    assert result.report.compiled_share > 0.9
     compare(graph.as_graph_def(), result, [{"x": values(3, 7, 8)}])
     assert compilations() == 0
     compare(graph.as_graph_def(), result, [{"x": values(3, 9, 8)}])

@@ -41,7 +41,9 @@ def test_only_the_shapes_that_pay_are_compiled():
     with building() as graph:
         arithmetic(feed(shape=[None, 1024]))
     report = decide(graph, samples=[{"x": values(rows, 1024)} for rows in (1, 256)]).report
-    assert list(report.plan.clusters[0].shapes) == ["x:0[256,1024]"]
+    buckets = report.plan.clusters[0].shapes
+    assert "x:0[256,1024]" in buckets and "x:0[1,1024]" not in buckets
+    assert "x=1,1024" in report.shapes_without_gain
     assert report.samples_compiled_share == 0.5
 
 
