@@ -28,6 +28,7 @@ from tf_jit_passes.passes.clustering.increase_dynamism import let_window_move
 from tf_jit_passes.passes.core import add_outputs
 from tf_jit_passes.passes.xla.bounds import SPOILERS, Sizes, split_sizes, with_true_value
 from tf_jit_passes.passes.xla.checks import checked_name
+from tf_jit_passes.passes.xla.shared_masks import SharedMasks
 
 _PAST_THE_END = 2**30
 
@@ -60,19 +61,24 @@ class _Masker:
         originals = {twin: node for node, twin in twins.items()}
         readers = self._body.consumers()
         spoiled = closure([twin for twin in originals if twin.op in SPOILERS], readers.__getitem__)
+        shared = SharedMasks(self._walk, twins)
         for twin in topological_order(self._body):
             twin.inputs = [self._replaced.get(tensor, tensor) for tensor in twin.inputs]
             if twin not in originals:
                 continue
             node = originals[twin]
             for edit in self._walk.edits.get(node, ()):
-                _EDITS[type(edit)](self, twin, edit)
+                if not shared.covers(node, edit):
+                    _EDITS[type(edit)](self, twin, edit)
             if self._walk.is_moving(node):
                 let_window_move(twin)
             if node in self._walk.bodies:
                 self._descend(twin, self._walk.bodies[node])
             elif self._is_checked and twin.op not in kinds.ENDS:
                 self._spare_check(twin, node, twin in spoiled)
+            for result, own in zip(node.outputs, twin.outputs, strict=False):
+                if mask := shared.masks.get(result):
+                    self._replaced[own] = self._overwritten(self._replaced.get(own, own), mask)
 
     def _descend(self, caller: Node, walks: Sequence[Walk]) -> None:
         library, names = self._body.library, {}
