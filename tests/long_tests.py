@@ -20,6 +20,13 @@ LONG = {
         "*/test_padding_rules.py::test_padding_never_shows[images",
         "*/test_padding_rules.py::test_an_op_that_would_show_padding",
     ],
+    "Whole Keras models, and further loops, on what smaller tests cover too": [
+        "*/test_backprop.py::test_masked_layers_train",
+        "*/test_backprop.py::test_a_layer_trains_on_padded_lengths",
+        "*/test_backprop.py::test_other_loops",
+        "*/test_backprop.py::test_a_gradient_of_a_gradient",
+        "*/test_function_ranges.py::test_a_keras_model",
+    ],
     "The largest public graphs": [
         "test_corpus.py::*InceptionV3",
         "test_corpus.py::*word_cnn",

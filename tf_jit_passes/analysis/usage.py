@@ -35,6 +35,8 @@ class Usage:
     # Axes with one name are equal in every call. With any, each profile is a bucket: what is compiled
     # for it also serves the calls whose named sizes are at most its own.
     axes: Axes = dataclasses.field(default_factory=dict)
+    # Where callers see to it that every call keeps to `axes` and fits a bucket: each name's least size.
+    least_sizes: Mapping[str, int] = dataclasses.field(default_factory=dict)
     # A call that is more than half padding along an axis runs the original ops, which should be faster.
     limits_padding: bool = False
     # The feeds whose expected shapes are a guess that no call is likely to have.

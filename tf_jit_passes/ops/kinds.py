@@ -38,6 +38,9 @@ COUNTER_UPDATES = ops("AssignAddVariableOp AssignSubVariableOp")
 STATE_SETTERS = ops("""Assign AssignVariableOp InitializeTable InitializeTableV2 InitializeTableFromTextFile
     InitializeTableFromTextFileV2 LookupTableImport LookupTableImportV2""")
 INITIAL_VALUES = ops("RestoreV2 RandomUniform RandomStandardNormal TruncatedNormal")
+# Their one result is random, and has the shape that their first input states.
+DRAWS = ops("""RandomUniform RandomStandardNormal TruncatedNormal StatelessRandomUniform StatelessRandomNormal
+    StatelessTruncatedNormal StatelessRandomUniformV2 StatelessRandomNormalV2 StatelessTruncatedNormalV2""")
 # They write into their input, so constants that look alike are not interchangeable.
 IN_PLACE = ops("InplaceUpdate InplaceAdd InplaceSub")
 

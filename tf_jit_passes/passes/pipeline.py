@@ -22,6 +22,7 @@ from tf_jit_passes.passes.prepare.infer_shapes import infer_shapes
 from tf_jit_passes.passes.prepare.inline import inline
 from tf_jit_passes.passes.prepare.prune import prune
 from tf_jit_passes.passes.prepare.unwrap import unwrap
+from tf_jit_passes.passes.rewrites.backprop import pair_loops
 from tf_jit_passes.passes.rewrites.fitting import fit_kernels
 from tf_jit_passes.passes.rewrites.folding import fold
 from tf_jit_passes.passes.rewrites.hoist import hoist
@@ -29,18 +30,21 @@ from tf_jit_passes.passes.rewrites.siblings import fuse_siblings
 from tf_jit_passes.passes.rewrites.sparing import spare_weights
 from tf_jit_passes.passes.rewrites.sparse import shorten_sparse
 from tf_jit_passes.passes.rewrites.stabilize import stabilize
+from tf_jit_passes.passes.xla.early_draws import draw_early
 from tf_jit_passes.passes.xla.encapsulate import encapsulate
 from tf_jit_passes.passes.xla.marks import read_marks, write_marks
 from tf_jit_passes.protos.plan_pb2 import Plan, Reason
 
 DEFAULT_PASSES: tuple[Pass, ...] = (
-    xla_computations, inline, unwrap, freeze, prune, stabilize, spare_weights, hoist, shorten_sparse, fold,
-    fuse_siblings, lower_precision, chunk_loops, clone_constants, outside_compilation, infer_shapes, scope,
-    mark, increase_dynamism, decluster, cost_model, encapsulate, fit_kernels,
+    xla_computations, inline, unwrap, freeze, prune, stabilize, spare_weights, draw_early, pair_loops, hoist,
+    shorten_sparse, fold, fuse_siblings, lower_precision, chunk_loops, clone_constants, outside_compilation,
+    infer_shapes, scope, mark, increase_dynamism, decluster, cost_model, encapsulate, fit_kernels,
 )  # fmt: skip
 _BY_NAME = {step.__name__: step for step in DEFAULT_PASSES}
 # With one of these reasons against a call or loop, its body is not ours to change either.
 _CLOSED = {Reason.RUNS_ONCE, Reason.USER_CHOICE, Reason.ALREADY_COMPILED}
+# Without a cluster these rewrites gain nothing. Grappler stabilizes a graph that is left as it was.
+_ONLY_FOR_CLUSTERS = {"stabilize", "early_draw"}
 _KEPT_BY_NAME = {"api_implements", "_implements", attributes.MUST_COMPILE}
 
 
@@ -90,8 +94,8 @@ def _run_pass(step: Pass, context: Context) -> None:
 
 
 def _gains(plan: Plan) -> int:
-    """The changes that make a graph faster. Grappler stabilizes one that is left as it was."""
-    return len(plan.clusters) + sum(rewrite.kind != "stabilize" for rewrite in plan.rewrites)
+    """The changes that make a graph faster."""
+    return len(plan.clusters) + sum(rewrite.kind not in _ONLY_FOR_CLUSTERS for rewrite in plan.rewrites)
 
 
 def _optimize_bodies(context: Context, caller: Node) -> None:

@@ -6,7 +6,7 @@ import tensorflow as tf
 from tests.frontends.live import ANY_ROWS, hook, tensor, wave
 from tests.support import assert_same
 from tf_jit_passes.frontends.compile_limits import OFTEN
-from tf_jit_passes.frontends.hook import versions as function_versions
+from tf_jit_passes.frontends.hook import budget
 
 pytestmark = pytest.mark.filterwarnings("error:.*runs unchanged")
 
@@ -20,7 +20,7 @@ TRACING = {
 
 @pytest.mark.parametrize("tracing", TRACING)
 def test_the_first_shape_compiles_then_a_few_frequent_ones(tracing, compilations, monkeypatch):
-    monkeypatch.setattr(function_versions, "MOST_SHAPES", 3)
+    monkeypatch.setattr(budget, "MOST_SHAPES", 3)
     scale = 2.0 + list(TRACING).index(tracing)  # Equal clusters would share their compilations.
     function = hook(lambda x: wave(x * scale), **TRACING[tracing])
 
@@ -60,7 +60,7 @@ def test_any_shape_takes_shapes_for_which_xla_refuses_the_control_flow(body, row
 
 
 def test_a_plain_function_that_retraces_around_it_is_bounded_too(compilations, monkeypatch):
-    monkeypatch.setattr(function_versions, "MOST_SHAPES", 2)
+    monkeypatch.setattr(budget, "MOST_SHAPES", 2)
     inner = hook(lambda x: wave(x * 7), input_signature=ANY_ROWS)
     outer = tf.function(lambda x: inner(x))
     for rows in range(2, 6):

@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tf_jit_passes.frontends.hook.versions import Budget
+from tf_jit_passes.frontends.hook.versions import Hook
 from tf_jit_passes.frontends.settings import Settings
 from tf_jit_passes.protos.options_pb2 import Options
 from tf_jit_passes.tf_internals.concrete_functions import concrete_copy, is_concrete_function
@@ -70,7 +70,7 @@ def _hook(
         func = tf.function(func, **tracing)
     implied = _JIT_COMPILE[None if jit_compile is None else bool(jit_compile)]
     unset = {key: value for key, value in implied.items() if options is None or not options.HasField(key)}
-    budget = Budget(Settings.of(options, **{**unset, **overrides}), takes_over=bool(jit_compile))
+    budget = Hook(Settings.of(options, **{**unset, **overrides}), takes_over=bool(jit_compile))
     if is_tf_function(func):
         return owned_copy(func, budget)
     twin = concrete_copy(func)

@@ -19,6 +19,7 @@ from tf_jit_passes.frontends.exchange import (
     forget_exchanges,
     names_resources,
 )
+from tf_jit_passes.frontends.hook.ranges import Bucket
 from tf_jit_passes.frontends.settings import Settings
 from tf_jit_passes.graph import Graph, Library, stable_number, write_function
 from tf_jit_passes.ops import attributes, kinds
@@ -53,6 +54,8 @@ class Specialization(NamedTuple):
     exact: bool = False
     # It may be saved, and must then still have its gradient.
     portable: bool = False
+    # With one, it is called with all that the bucket holds, and with nothing else.
+    bucket: Bucket | None = None
 
 
 class Version(NamedTuple):
@@ -206,10 +209,17 @@ class Rewriter:
         ]
         if specialization.exact:
             known.update(profiles.pop())
+        bucket, axes = specialization.bucket, {}
+        for node, dims, names in zip(body.args, *bucket, strict=False) if bucket else ():
+            if node[0].dtype != DT_RESOURCE:
+                fixed = tuple(-1 if name else size for size, name in zip(dims, names, strict=True))
+                known[node.name], axes[node.name] = Fact(fixed), names
         usage = Usage(
             self._custom_gradient_interface(body) if specialization.portable else Interface(),
             known=known,
             profiles=profiles or [{}],
+            axes=axes,
+            least_sizes=bucket.least_sizes() if bucket else {},
             differentiable=specialization.portable,
         )
         return Context(settings.start(body.library), body, usage)

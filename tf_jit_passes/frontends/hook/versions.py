@@ -7,16 +7,20 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from tf_jit_passes.analysis import fits, is_complete
+from tf_jit_passes.analysis.padding.buckets import Shapes as KnownShapes
 from tf_jit_passes.errors import InputError
 from tf_jit_passes.frontends.compile_limits import MOST_COUNTED, MOST_SHAPES, OFTEN
+from tf_jit_passes.frontends.hook.budget import Budget
+from tf_jit_passes.frontends.hook.ranges import Bucket, Ranges
 from tf_jit_passes.frontends.hook.rewrite import Draft, Rewriter, Specialization, Version, guessed
-from tf_jit_passes.frontends.hook.tune import Decisions, raced
+from tf_jit_passes.frontends.hook.tune import raced
 from tf_jit_passes.frontends.hook.watch import Watched
 from tf_jit_passes.frontends.settings import Settings
 from tf_jit_passes.protos.report_pb2 import Report
+from tf_jit_passes.report.wording import count
 from tf_jit_passes.tf_internals.concrete_functions import Runnable, Shapes, Traced, is_saving, redirect
 from tf_jit_passes.tf_internals.polymorphic_functions import enclosing_owner
 from tf_jit_passes.tuning.decided import Decided
@@ -30,42 +34,19 @@ _PRIVATE_STATE = (
 )
 
 
-class Budget:
-    """What the traces of one function share: its settings, and the compilations that it has left."""
-
-    def __init__(self, settings: Settings, takes_over: bool) -> None:
-        self.settings = settings
-        # Whether `jit_compile` functions inside it are split like the rest, and not compiled whole.
-        self.takes_over = takes_over
-        # One entry for each compilation granted.
-        self.shapes: list[Shapes] = []
-        self.decisions = Decisions(settings)
+class Hook(Budget):
+    """Gives each trace of a function its versions."""
 
     def adopt(self, concrete: Any) -> None:
         traced = Traced(concrete)
         redirect(concrete, traced, Versions(traced, self))
 
-    def sibling(self) -> "Budget":
-        return Budget(self.settings, self.takes_over)
-
-    def decides_like(self, other: "Budget") -> bool:
-        ours, theirs = self.settings, other.settings
-        return (ours.options, ours.passes, self.takes_over) == (
-            theirs.options,
-            theirs.passes,
-            other.takes_over,
-        )
-
-    def spend(self, shapes: Shapes, calls: int) -> bool:
-        """Whether to compile for shapes that have been met this many times."""
-        granted = not self.shapes or (calls >= OFTEN and len(self.shapes) < MOST_SHAPES)
-        if granted:
-            self.shapes.append(shapes)
-        return granted or self.settings.options.any_shape
+    def sibling(self) -> "Hook":
+        return Hook(self.settings, self.takes_over)
 
 
 class Versions:
-    """One trace. It has a version for each shape that it compiles, and other shapes run the original."""
+    """One trace. It has a version for each shape and bucket that it compiles. Others run the original."""
 
     def __init__(self, traced: Traced, budget: Budget) -> None:
         self._original, self._budget = traced.original, budget
@@ -76,9 +57,12 @@ class Versions:
         # Set where a single version must serve every call.
         self._only: Runnable | None = None
         self._calls: Counter[Shapes] = Counter()
+        self._call_count = 0
+        self._ranges = Ranges()
+        self._padded: dict[Bucket, Runnable] = {}
         # The shapes that the budget has paid for.
         self._admitted: set[Shapes] = set()
-        # What the report has to say about races, besides that of the first shapes.
+        # What the report has to say about buckets and races, besides that of the first shapes.
         self._notes: dict[str, None] = {}
 
     def for_call(self, shapes: Shapes, values: Sequence[Any]) -> Runnable:
@@ -95,7 +79,7 @@ class Versions:
                 shapes = self._expected()[0]
             if not self._admit(shapes):
                 return self._original
-            return self._version([shapes], portable=True).runnable
+            return self._version(self._specialize([shapes], portable=True), shapes).runnable
 
     def for_inspection(self) -> Runnable:
         return self._general().runnable
@@ -120,7 +104,8 @@ class Versions:
     def _general(self) -> Version:
         """The version that takes any call, with every shape that is compiled so far behind its guards."""
         with _lock:
-            return self._version(self._expected(), portable=is_saving())
+            shapes = self._expected()
+            return self._version(self._specialize(shapes, portable=is_saving()), shapes[0])
 
     def _meet(self, shapes: Shapes, values: Sequence[Any]) -> Runnable:
         rewriter = self._rewriter
@@ -132,42 +117,56 @@ class Versions:
             if rewriter.has_private_state or one_plan_fits:
                 # A change of version would restart a random stream, so the first call decides for good.
                 is_admitted = self._admit(shapes)
-                self._only = self._first_version(shapes, values, False) if is_admitted else self._original
-                if self._only is not self._original and self._is_open_to_racing():
+                guarded = self._specialize([shapes])
+                self._only = self._first_version(guarded, shapes, values) if is_admitted else self._original
+                if self._only is not self._original and self._budget.is_open_to_racing():
                     self._notes[not_tuned(_PRIVATE_STATE)] = None
                 return self._only
             if len(self._calls) >= MOST_COUNTED:
                 self._calls.clear()
+                self._call_count = 0
             self._calls[shapes] += 1
+            self._call_count += 1
+            # A shape that has a large share of the calls is worth a version without padding.
+            is_frequent = self._calls[shapes] >= max(OFTEN, self._call_count / MOST_SHAPES)
+            if is_frequent:
+                self._admit(shapes)
+            if shapes not in self._admitted and (padded := self._padded_version(shapes, values)):
+                return padded
             if not self._admit(shapes, self._calls[shapes]):
                 return self._original
-            start = time.perf_counter()
-            version = self._first_version(shapes, values, exact=True)
-            self._running[shapes] = self._watched(shapes, version, time.perf_counter() - start)
+            self._running[shapes] = self._start(self._specialize([shapes], exact=True), shapes, values)
             return self._running[shapes]
 
-    def _is_open_to_racing(self) -> bool:
-        """Not where the program has asked for XLA or for its meaning, which the original would take back."""
-        settings = self._budget.settings
-        return settings.races() and not (
-            settings.insists_on() or settings.options.relaxed or self._budget.takes_over
-        )
+    def _padded_version(self, shapes: Shapes, values: Sequence[Any]) -> Runnable | None:
+        """The original while the call's bucket is rare. None if it has none, or padding gains nothing."""
+        options = self._budget.settings.options
+        may_pad = options.xla and options.clustering and not options.any_shape and self._takes(shapes)
+        bucket = self._ranges.meet(cast(KnownShapes, shapes)) if may_pad else None
+        if bucket is None:
+            return None
+        if bucket not in self._padded:
+            if not self._budget.spend_on_bucket(self._ranges.calls[bucket]):
+                return self._original if self._ranges.calls[bucket] < OFTEN else None
+            specialization = Specialization((bucket.shapes,), bucket=bucket)
+            self._padded[bucket] = self._start(specialization, bucket.shapes, values)
+            clusters = self._version(specialization, bucket.shapes).report.cluster_count
+            self._notes[f"{self._call_text(specialization)} has {count(clusters, 'cluster')}."] = None
+        return None if self._padded[bucket] is self._original else self._padded[bucket]
 
-    def _watched(self, shapes: Shapes, version: Runnable, rewriting_seconds: float) -> Runnable:
-        if version is self._original or not self._is_open_to_racing():
+    def _start(self, specialization: Specialization, shapes: Shapes, values: Sequence[Any]) -> Runnable:
+        start = time.perf_counter()
+        version = self._first_version(specialization, shapes, values)
+        if version is self._original or not self._budget.is_open_to_racing():
             return version
-        may_race, report = (
-            functools.partial(self._may_race, shapes),
-            functools.partial(self._end_race, shapes),
-        )
-        return Watched(version, self._original, rewriting_seconds, may_race, report)
+        may_race = functools.partial(self._may_race, specialization)
+        report = functools.partial(self._end_race, specialization, shapes)
+        return Watched(version, self._original, time.perf_counter() - start, may_race, report)
 
-    def _may_race(self, shapes: Shapes) -> bool:
+    def _may_race(self, specialization: Specialization) -> bool:
         with _lock:
             try:
-                why = self._rewriter.obstacle_to_racing(
-                    self._specialize([shapes], True), self._budget.settings
-                )
+                why = self._rewriter.obstacle_to_racing(specialization, self._budget.settings)
             except Exception as error:
                 self._warn("is not timed, as inspecting it", error)
                 return False
@@ -175,16 +174,27 @@ class Versions:
                 self._notes[not_tuned(why)] = None
             return not why
 
-    def _end_race(self, shapes: Shapes, original_wins: bool, pairs: Sequence[Pair], seconds: float) -> None:
-        call = f"{self._rewriter.name}({'; '.join(','.join(map(str, sizes or ())) for sizes in shapes)})"
+    def _end_race(
+        self,
+        specialization: Specialization,
+        shapes: Shapes,
+        original_wins: bool,
+        pairs: Sequence[Pair],
+        seconds: float,
+    ) -> None:
+        call = self._call_text(specialization, shapes)
         with _lock:
-            if shapes != self._expected()[0]:
+            if specialization.bucket or shapes != self._expected()[0]:
                 kept = "the original trace, which was faster" if original_wins else "its rewritten version"
                 self._notes[f"After timing, {call} runs {kept}."] = None
             try:
                 self._budget.decisions.add(self._rewriter, shapes, raced(call, original_wins, pairs, seconds))
             except OSError as error:  # The call has had its effects, so it must still return.
                 self._warn("was timed, but saving its plan", error)
+
+    def _call_text(self, specialization: Specialization, shapes: Shapes = ()) -> str:
+        exact = "; ".join(",".join(map(str, sizes or ())) for sizes in shapes)
+        return f"{self._rewriter.name}({specialization.bucket or exact})"
 
     def _admit(self, shapes: Shapes, calls: int = OFTEN) -> bool:
         # A flat signature lets any shape through, and the original decides what comes of that.
@@ -209,19 +219,21 @@ class Versions:
             Specialization(portable=portable) if is_static else Specialization(tuple(shapes), exact, portable)
         )
 
-    def _first_version(self, shapes: Shapes, values: Sequence[Any], exact: bool) -> Runnable:
+    def _first_version(
+        self, specialization: Specialization, shapes: Shapes, values: Sequence[Any]
+    ) -> Runnable:
         """For the first call with these shapes, which may have to be tuned."""
         try:
-            self._budget.decisions.make(self._rewriter, self._specialize([shapes], exact), shapes, values)
+            self._budget.decisions.make(self._rewriter, specialization, shapes, values)
         except (InputError, OSError):
             raise
         except Exception as error:
             self._warn("is not tuned, as timing it", error)
-        return self._version([shapes], exact).runnable
+        return self._version(specialization, shapes).runnable
 
-    def _version(self, shapes: list[Shapes], exact: bool = False, portable: bool = False) -> Version:
-        specialization, settings = self._specialize(shapes, exact, portable), self._budget.settings
-        decided = self._budget.decisions.find(self._rewriter, shapes[0])
+    def _version(self, specialization: Specialization, shapes: Shapes) -> Version:
+        """It gets the answers that were found for `shapes`."""
+        settings, decided = self._budget.settings, self._budget.decisions.find(self._rewriter, shapes)
         key = specialization, decided is not None, decided is not None and decided.tuning is not None
         if key not in self._built:
             try:
