@@ -68,7 +68,8 @@ def race_traffic(field: Field, workload: Workload, seconds: float) -> Row:
         for name in field.in_turn(0):
             result, medians = row[name], np.median(np.reshape(times[name], (-1, len(numbers))), axis=0)
             result.seconds, result.p95_seconds = float(medians.mean()), float(np.percentile(medians, 95))
-            result.warm_up_seconds = max(result.first_call_seconds - float(medians.sum()), 0.0)
+            when_warm = result.seconds * (workload.requests + workload.earlier_requests)
+            result.warm_up_seconds = max(result.first_call_seconds - when_warm, 0.0)
             result.calls = len(times[name])
     return row
 

@@ -34,6 +34,8 @@ class Workload:
     # For sizes that vary: it is timed on this many requests, and optimized for as many others.
     # A training step's requests are its batches.
     requests: int = 0
+    # A live program has no samples, and gets this many other requests first.
+    earlier_requests: int = 0
 
     def build(self) -> Any:
         """Returns a fresh model, with the same weights in every process."""
@@ -85,6 +87,15 @@ WORKLOADS = {
         ),
         _traffic("lstm_traffic", "Two LSTM layers, batch 8, 10 to 200 steps", "sequence:lstm_traffic", 64),
         _traffic("recommender", "Recommender, 1 to 64 records", "recommending:recommender", 64),
+        _traffic(
+            "train_transformer",
+            "Keras training: transformer with dropout, batch 16, 40 to 80 tokens",
+            "keras_training:transformer",
+            requests=32,
+            earlier_requests=160,
+            arguments={"timed": 32, "earlier": 160},
+            trains=True,
+        ),
         Workload("distilgpt2", "distilgpt2, 32 new tokens", "generation:stored", group=GENERATION),
         Workload(
             "distilgpt2_live",
@@ -105,6 +116,13 @@ WORKLOADS = {
         Workload("gru", "Bidirectional GRU of 96, batch 4, 80 steps", "sequence:gru", group=OTHER),
         Workload("experts", "Gated mixture of 8 experts, 2 tasks, batch 64", "ranking:experts", group=OTHER),
         Workload("n_body", "N-body, 512 bodies, 10 steps", "numerical:n_body", group=OTHER),
+        Workload(
+            "train_lstm",
+            "Keras training: masked LSTM with dropout, batch 32, 80 steps",
+            "keras_training:lstm",
+            trains=True,
+            group=OTHER,
+        ),
         Workload("u_net", "U-Net, 96 x 96", "unseen:u_net", group=UNSEEN),
         Workload("vit", "Vision transformer, 4 layers of 192", "unseen:vision_transformer", group=UNSEEN),
         Workload("shuffle_net", "ShuffleNet-style CNN, 160 x 160", "unseen:shuffle_net", group=UNSEEN),

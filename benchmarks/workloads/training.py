@@ -1,6 +1,6 @@
 """Training steps that hold their own tape and optimizer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import keras
@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras import layers
 
 CLASSES = 10
+Batch = tuple[tf.Tensor, tf.Tensor]
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,11 @@ class Training:
     """An undecorated step that returns its loss, and the batches to give it in turn."""
 
     step: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
-    batches: list[tuple[tf.Tensor, tf.Tensor]]
+    batches: list[Batch]
+    # With a compiled Keras model, the race runs the model's own step.
+    model: keras.Model | None = None
+    # It trains on these first, so that what is compiled for them is timed on others.
+    earlier_batches: Sequence[Batch] = ()
 
 
 def mlp(width: int = 512, depth: int = 3) -> Training:
