@@ -32,6 +32,8 @@ class Profiles(NamedTuple):
     # Where sizes vary: a few requests that stand for all, each with its share, and the range of all.
     mix: Mapping[Shapes, float]
     ranges: Mapping[Input, Ranges]
+    # With `axes`: for each sample, its size for each of their names.
+    sizes_of_sample: Sequence[Mapping[str, int]] = ()
 
     @property
     def feeds(self) -> list[Feeds]:
@@ -79,7 +81,8 @@ def choose_profiles(examples: Examples, inputs: Sequence[Input]) -> Profiles:
         for item, own in zip(inputs, zip(*requests, *buckets, strict=True), strict=True)
         if any(axes[item.node])
     }
-    return Profiles(inputs, buckets, places, guesses, axes, mix, ranges)
+    sizes = list(map(traffic.sizes_of, requests[: len(sampled)]))
+    return Profiles(inputs, buckets, places, guesses, axes, mix, ranges, sizes)
 
 
 def complete(inputs: Sequence[Input], given: Mapping[str, Dims], length: int = GUESSED_LENGTH) -> Shapes:

@@ -79,6 +79,23 @@ def test_a_stated_shape_that_is_not_compiled_is_named():
     assert "Not all is compiled for x=1,64, since no gain is expected there" in summary(report)
 
 
+def test_a_call_whose_padding_would_cost_more_than_it_saves_runs_the_original_ops(monkeypatch, compilations):
+    monkeypatch.setattr("tf_jit_passes.analysis.padding.buckets._LENGTH_STEPS", 1)
+    with building() as graph:
+        x = feed("x", (1, None, 256))
+        for seed in range(3):
+            x = tf.abs(x @ (values(256, 256, seed=seed) / 16))
+            x = (x * x + 1) * (x - 2) / (x + 3)
+        tf.identity(x, name="y")
+    samples = [{"x": values(1, length, 256)} for length in (*range(130, 136), *range(250, 256))]
+    result = optimize(graph, ["y"], samples=samples, cost_model=True)
+    assert result.report.samples_compiled_share == 0.5
+    compare(graph.as_graph_def(), result, samples[:6])
+    assert compilations() == 0
+    compare(graph.as_graph_def(), result, samples[6:])
+    assert compilations() == 1
+
+
 def test_nothing_is_compiled_for_a_guessed_length():
     report = optimize(embedder(), ["y"], cost_model=True).report
     assert (report.cluster_count, report.compiled_share) == (0, 0)

@@ -77,6 +77,11 @@ class Traffic:
         holding = (position for position, bucket in enumerate(buckets) if holds(bucket))
         return min(holding, key=lambda position: _volume(buckets[position]), default=None)
 
+    def sizes_of(self, shapes: Shapes) -> dict[str, int]:
+        """By the names that `axes` gives them."""
+        pairs = zip(sum(self.axes(), ()), sum(shapes, ()), strict=True)
+        return {size.name: n - size.excess for size, n in pairs if size}
+
     def mix(self) -> dict[Shapes, float]:
         """A few requests that stand for all, from the smallest to the largest, each with its share."""
         ordered = self._by_size()

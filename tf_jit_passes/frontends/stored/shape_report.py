@@ -1,5 +1,6 @@
 """Says in the report which shapes run compiled code."""
 
+import itertools
 from collections.abc import Sequence
 
 from tf_jit_passes.frontends.stored.meta_graph import Optimized
@@ -22,15 +23,18 @@ def report_shapes(report: Report, results: Sequence[Optimized]) -> None:
     for key, (least, most) in ((key, ends(own)) for key, own in ranges.items()):
         report.ranges.add(input=key, least=least, most=most)
     report.shapes_without_gain.extend(dict.fromkeys(text for r in results for text in _without_gain(r)))
-    by_tag_set = (
-        [
-            place is not None and place not in r.run.record.uncompiled_profiles
-            for place in r.profiles.of_sample
-        ]
-        for r in results
-    )
-    if compiled := list(map(all, zip(*by_tag_set, strict=True))):
+    if compiled := list(map(all, zip(*map(_compiled_samples, results), strict=True))):
         report.samples_compiled_share = sum(compiled) / len(compiled) if report.cluster_count else 0.0
+
+
+def _compiled_samples(result: Optimized) -> list[bool]:
+    profiles, record = result.profiles, result.run.record
+    return [
+        place is not None
+        and place not in record.uncompiled_profiles
+        and not any(routes.refuses(sizes or {}) for routes in record.routes)
+        for place, sizes in itertools.zip_longest(profiles.of_sample, profiles.sizes_of_sample)
+    ]
 
 
 def _without_gain(result: Optimized) -> list[str]:

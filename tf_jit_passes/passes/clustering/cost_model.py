@@ -34,7 +34,7 @@ _NOT_REPEATED = (Reason.RUNS_ONCE, Reason.CONSTANT)
 
 @declare(needs=Feature.PLAN, provides=Feature.COST_MODEL)
 def cost_model(graph: Graph, context: Context) -> bool:
-    if not _is_active(context):
+    if not must_promise_gain(context):
         return False
     plan = context.plan
     for cluster, exported in plan.exports(graph, context.interface.fetched()).items():
@@ -117,7 +117,7 @@ def _matters(context: Context, profile: int) -> bool:
     return total_gain(context, context.plan, profile) >= _LEAST_SAVING * total
 
 
-def _is_active(context: Context) -> bool:
+def must_promise_gain(context: Context) -> bool:
     return context.options.cost_model and _strategy(context) == "estimated"
 
 

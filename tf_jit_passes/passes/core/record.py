@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from tf_jit_passes.analysis.padding.routes import Routes
 from tf_jit_passes.graph import Node
 from tf_jit_passes.ops import kinds
 from tf_jit_passes.passes.core.backend import Compiled
@@ -27,6 +28,8 @@ class Record:
     already_optimized: bool = False
     # Positions in the list of expected shapes that some cluster's guard does not admit.
     uncompiled_profiles: set[int] = dataclasses.field(default_factory=set)
+    # Those of each padded cluster.
+    routes: list[Routes] = dataclasses.field(default_factory=list)
     # Why `pad_batch` could not be applied to a cluster, by its name.
     unpadded: dict[str, str] = dataclasses.field(default_factory=dict)
 

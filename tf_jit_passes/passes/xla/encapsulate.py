@@ -36,6 +36,7 @@ def encapsulate(graph: Graph, context: Context) -> bool:
         context.usage.settled[node] = [tuple(facts[tensor] for tensor in outline.outputs) for facts in views]
         if isinstance(writer.guard, BucketGuard):
             cluster.profiles = writer.guard.served
+            context.run.record.routes += [writer.guard.routes] * bool(context.usage.weight)
         shapes = writer.guard.describe() if writer.guard else []
         context.run.record.add_cluster(context, cluster, outline, writer.compiled, shapes)
         tensors.update(zip(outline.outputs, node.outputs, strict=True))

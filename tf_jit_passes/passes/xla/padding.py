@@ -1,5 +1,6 @@
 """The ops around a padded call: choose a bucket, pad the inputs with zeros, and trim the results."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -7,10 +8,12 @@ import numpy as np
 from tensorflow.core.framework.types_pb2 import DT_INT32, DT_INT64
 
 from tf_jit_passes.analysis import describe
-from tf_jit_passes.analysis.padding.sizes import Merged, factors_of, names_in
+from tf_jit_passes.analysis.padding.routes import NEVER, Route, Routes
+from tf_jit_passes.analysis.padding.sizes import Merged, factors_of, linear, names_in
 from tf_jit_passes.analysis.padding.use import Dims
 from tf_jit_passes.graph import Builder, Graph, Tensor
 from tf_jit_passes.ops import cost
+from tf_jit_passes.passes.clustering.cost_model import must_promise_gain
 from tf_jit_passes.passes.core import Context
 from tf_jit_passes.passes.xla.bounds import Bounds, Sizes, joined, split_sizes, with_true_value
 from tf_jit_passes.passes.xla.guards import GUARD_SCOPE
@@ -31,7 +34,8 @@ class _Offer(NamedTuple):
 class BucketGuard:
     """Admits the calls that fit a bucket, and gives each the cheapest.
 
-    Where that one is not worth compiling, a larger one pays even less, and the original ops run.
+    Where that one is not worth compiling, a larger one pays even less, and the original ops run. They also
+    run where the padding would cost more than compiling saves.
     """
 
     def __init__(
@@ -58,6 +62,7 @@ class BucketGuard:
         self.compiled = sorted(reached.intersection(paying))
         # The positions in the expected shapes that run compiled, in their own bucket or another.
         self.served = [p for p, corner in enumerate(self._corners) if self._cheapest(corner) in self.compiled]
+        self.routes = self._routes(weighs_padding=is_limited and must_promise_gain(context))
 
     def describe(self) -> list[str]:
         bounds = self._bounds
@@ -91,20 +96,44 @@ class BucketGuard:
         shown = Sizes(add, bounds.read(add, vector))
         tests.append(add("All", add("Equal", vector, shown.vector(entries)), 0))
 
-        columns = [bounds.names.index(key) for key in shown.scalars]
-        most = np.array([offer.limits for offer in offers], np.int64)
-        least = np.array([self._least(offer.limits) for offer in offers], np.int64)
-        sizes = add("Pack", *shown.scalars.values())
-        within = add("LessEqual", sizes, most[:, columns]), add("GreaterEqual", sizes, least[:, columns])
+        least, most, volumes = (np.array(part, np.int64) for part in zip(*self.routes.routes, strict=True))
+        sizes = add("Pack", *(shown.scalars[key] for key in self.routes.names))
+        within = add("LessEqual", sizes, most), add("GreaterEqual", sizes, least)
         fits = add("All", add("LogicalAnd", *within), 1)
         # One more row, which admits nothing, is for the calls that fit no other.
         row = add("Min", add("SelectV2", fits, np.arange(len(offers)), add.constant(len(offers))), 0)
-        is_compiled = np.array([*(offer.bucket in self.compiled for offer in offers), False])
-        tests.append(add("GatherV2", is_compiled, row, 0))
+        least_volume = add("GatherV2", np.append(volumes, NEVER), row, 0)
+        tests.append(add("GreaterEqual", add("Prod", sizes, 0), least_volume))
         corners = np.array([self._corners[offer.bucket] for offer in (*offers, offers[0])], np.int64)
         padded = add.node("Unpack", add("GatherV2", corners, row, 0), num=len(bounds.names)).outputs
         true = [shown.scalars.get(key, bound) for key, bound in zip(bounds.names, padded, strict=True)]
         return add("All", add("Pack", *tests), 0), add("Cast", add("Pack", *true, *padded), DstT=DT_INT32)
+
+    def _routes(self, weighs_padding: bool) -> Routes:
+        bounds = self._bounds
+        forms = (linear(entry) for entry in bounds.entries())
+        names = sorted({form[0] for form in forms if form})
+
+        def shown(sizes: Sequence[int]) -> list[int]:
+            return [sizes[bounds.names.index(name)] for name in names]
+
+        # For each bucket, the estimated time of the original ops, and the product of its sizes.
+        originals = [
+            (sum(map(estimates.plain, bounds.outline.nodes)), math.prod(shown(corner)))
+            for estimates, corner in zip(self._context.estimates, self._corners, strict=True)
+        ]
+
+        def least_volume(offer: _Offer) -> int:
+            if offer.bucket not in self.compiled:
+                return NEVER
+            # The time of the original ops rises from their overhead to the cheapest bucket's, and on.
+            empty = (cost.FREE_OP_OVERHEAD * len(bounds.outline.nodes), 0)
+            times, volumes = zip(*sorted({empty, min(originals), originals[offer.bucket]}), strict=True)
+            even = np.interp(offer.microseconds, times, volumes) if weighs_padding else 0
+            return min(math.ceil(even), math.prod(shown(offer.limits)))
+
+        routes = [Route(shown(self._least(o.limits)), shown(o.limits), least_volume(o)) for o in self._offers]
+        return Routes(names, routes)
 
     def _offers_of(self, bucket: int, tiling: Tiling | None) -> list[_Offer]:
         """A loop over tiles stops early for a smaller batch."""
