@@ -36,6 +36,7 @@ LONG = {
         "test_corpus.py::*tfx/taxi",
         "test_corpus.py::*lstm_from_sequential",
         "*/test_page.py::test_the_largest_public_graph",
+        "*/test_page_moving.py::test_a_public_training_graph",
         "*/test_samples.py::test_public_models_take_their_own_files[tfx",
     ],
     "Pages that tune, start processes, or optimize many times over": [
@@ -49,6 +50,7 @@ LONG = {
     "Each starts processes that import TensorFlow, for a feature that another test covers": [
         "cli/test_bench.py::test_a_refusal_and_a_wrong_model_are_rows",
         "cli/test_hlo.py::test_export_of_one_cluster",
+        "*/test_page_advice.py::test_a_timed_model_is_traced",
         "*/test_packed.py::test_a_process_of_its_own",
         "cli/test_main.py::test_tensorflow_is_silent_at_its_loudest",
         "*/test_checkpointed_weights.py::test_a_worker_times_it",
@@ -106,6 +108,11 @@ LONG = {
         "*/test_measuring.py::test_a_rewrite_at_fault_is_withdrawn",
         "*/test_measuring.py::test_a_model_that_cannot_be_timed",
         "*/test_measuring.py::test_made_up_inputs_decide_nothing",
+        "*/test_page_advice.py::test_a_last_op_is_not_told",
+        "*/test_page_moving.py::test_the_place_is_kept[False]",
+        "*/test_page_moving.py::test_the_search_reaches_every_match",
+        "*/test_packed.py::test_a_saved_model_in_an_archive[zip",
+        "*/test_packed.py::test_a_keras_file_gives_a_saved_model[a.h5",
         "*/test_named_nodes.py::test_named_outputs_need_no_labels[True]",
         "*/test_serving.py::test_a_request_that_could_do_harm_is_not_written[picky",
         "*/test_traffic.py::test_every_size_in_the_range*[given1]",

@@ -143,7 +143,7 @@ def test_a_missing_kernel_is_told_from_a_missing_type():
     assert re.search(
         r"kernel for Reshape refuses T=qint16 \(it takes .*float32", explanation.why("quantized")
     )
-    assert "Turn strings into numbers" in explanation.why("text")
+    assert "XLA has no strings" in explanation.why("text")
 
 
 def test_inlined_pruned_and_uncalled_nodes_answer_to_their_own_names():

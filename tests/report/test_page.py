@@ -1,95 +1,14 @@
 """The HTML report, in a real browser."""
 
-import dataclasses
-import os
-import shutil
-
-import pytest
-import tensorflow as tf
-
 import tf_jit_passes
-from tests.support import CORPUS, building, chain, feed, needs_corpus, uncompilable, values
+from tests.report.browser import Keys, explain, needs_browser, small_graph
+from tests.support import CORPUS, building, chain, feed, needs_corpus
 from tf_jit_passes.report.story import Domain, Module
 
-webdriver = pytest.importorskip("selenium.webdriver")
-Keys = webdriver.Keys
-Wait = pytest.importorskip("selenium.webdriver.support.wait").WebDriverWait
-
-BROWSER = shutil.which("chromium") or shutil.which("chromium-browser")
-DRIVER = shutil.which("chromedriver")
-pytestmark = pytest.mark.skipif(not (BROWSER and DRIVER), reason="Chromium and its driver are not installed")
-
-FLAGS = """--headless --window-size=1400,900 --disable-gpu --disable-quic --no-first-run --disable-sync
-    --disable-background-networking --disable-component-update"""
+pytestmark = needs_browser
 HOSTILE = (
     "</script><script>document.title='run'</script><img src=x onerror=\"document.title='run'\"><!--$data"
 )
-
-
-@dataclasses.dataclass
-class Page:
-    browser: "webdriver.Chrome"
-
-    def all(self, selector):
-        return self.browser.find_elements("css selector", selector)
-
-    def text(self, selector):
-        script = "return [...document.querySelectorAll(arguments[0])].map(element => element.textContent)"
-        return self.browser.execute_script(script, selector)
-
-    def click(self, selector, words=""):
-        index = next(index for index, text in enumerate(self.text(selector)) if words in text)
-        self.all(selector)[index].click()
-
-    def press(self, *keys):
-        webdriver.ActionChains(self.browser).send_keys(*keys).perform()
-
-    def wait_until(self, condition):
-        Wait(self.browser, 60, 0.02).until(lambda browser: browser.execute_script(f"return {condition}"))
-
-    def focused(self):
-        return self.browser.switch_to.active_element.get_attribute("textContent")
-
-
-@pytest.fixture(scope="module")
-def browser():
-    options = webdriver.ChromeOptions()
-    options.binary_location = BROWSER
-    is_root = hasattr(os, "geteuid") and os.geteuid() == 0
-    options.arguments.extend([*FLAGS.split(), *["--no-sandbox"] * is_root])
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(DRIVER)) as driver:
-        yield driver
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    def show(content):
-        (tmp_path / "report.html").write_text(content, encoding="utf-8")
-        browser.get((tmp_path / "report.html").as_uri())
-        return Page(browser)
-
-    yield show
-    # Script errors and all that the page's policy refuses end up in this log.
-    assert browser.get_log("browser") == []
-    assert browser.execute_script("return performance.getEntriesByType('resource')") == []
-
-
-def explain(model, **options):
-    return tf_jit_passes.explain(model, cost_model=False, verify=False, **options)
-
-
-def small_graph():
-    with building() as graph:
-        image = tf.nn.conv2d(feed("x", [1, 8, 8, 4]), values(3, 3, 4, 4), 1, "SAME", name="conv")
-        first = chain(tf.multiply(image, values(4), name="scale"), "a")
-        chain(tf.add(first, uncompilable(first), name="join"), "b")
-    return graph.as_graph_def()
-
-
-@pytest.fixture(scope="module")
-def small():
-    return explain(small_graph())
 
 
 def test_clusters_have_colours_and_collapse(show, small):
@@ -115,6 +34,7 @@ def test_before_has_what_was_folded_and_the_overview_leads_to_it(show, small):
     page = show(small.to_html())
     assert "scale" not in page.text(".node .note")
     page.click("nav summary", "fold_scale")
+    page.wait_until("document.querySelector('nav details button')")
     page.click("nav details button")
     assert page.text("[aria-pressed=true]") == ["Before"] and "scale" in page.text(".gone .note")
     assert "Folded away" in page.text("#details")[0]

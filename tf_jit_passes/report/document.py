@@ -5,29 +5,30 @@ import dataclasses
 import hashlib
 import html
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import resources
 from string import Template
 from typing import Any
 
-from tf_jit_passes.protos.report_pb2 import Candidate
-from tf_jit_passes.report.overview import main_advice, members
+from tf_jit_passes.protos.report_pb2 import Candidate, ReasonSummary
+from tf_jit_passes.report.overview import main_advice, members, why_nothing_is_compiled
 from tf_jit_passes.report.reasons import REASONS
+from tf_jit_passes.report.remaining import remaining_time
 from tf_jit_passes.report.rewrites import purpose
 from tf_jit_passes.report.story import GraphStory, NodeStory, Sketch, Story
-from tf_jit_passes.report.summary import caveats, tuning_lines
+from tf_jit_passes.report.summary import caveats, mean_time, tuning_lines
 from tf_jit_passes.report.verification import rejection_lines
 from tf_jit_passes.report.wording import duration, gain
+from tf_jit_passes.tuning.result import NOT_TUNED
 
 # In the order in which they need each other.
-_SCRIPTS = ("dagre/dagre.min", "model", "layout", "canvas", "details", "overview", "main")
-_MOST_LISTED = 50
+_SCRIPTS = "dagre/dagre.min model lists layout canvas place details overview search app controls"
 
 
 def page(story: Story) -> str:
     """Names reach the page as JSON only, and the policy admits no script but ours and no request."""
     style = _asset("style.css")
-    lines = (line for name in _SCRIPTS for line in _asset(f"{name}.js").split("\n"))
+    lines = (line for name in _SCRIPTS.split() for line in _asset(f"{name}.js").split("\n"))
     script = "\n".join(line for line in lines if not line.startswith("//# sourceMappingURL"))
     script = f"/* dagre\n{_asset('dagre/LICENSE')}*/\n{script}"
     policy = f"default-src 'none'; img-src data:; style-src {_digest(style)}; script-src {_digest(script)}"
@@ -52,6 +53,11 @@ def _data(story: Story) -> dict[str, Any]:
     texts: dict[str, int] = {"": 0}
     numbers = {cluster.name: cluster.number for cluster in story.clusters}
     graphs = [_graph(graph, texts, numbers) for graph in story.graphs]
+    positions = [{name: index for index, name in enumerate(graph.nodes)} for graph in story.graphs]
+
+    def addresses(nodes: Sequence[tuple[int, NodeStory]]) -> list[tuple[int, int]]:
+        return [(graph, positions[graph][node.name]) for graph, node in nodes]
+
     return {
         "title": story.title,
         "compiledShare": report.compiled_share,
@@ -67,11 +73,19 @@ def _data(story: Story) -> dict[str, Any]:
             }
             for cluster in story.clusters
         ],
-        "reasons": list(_reasons(story)),
+        "reasons": [_reason(story, group, addresses) for group in report.reasons],
+        "remaining": [{**part._asdict(), "nodes": addresses(part.nodes)} for part in remaining_time(story)],
+        "isTraced": bool(story.op_times),
+        "nothingGains": why_nothing_is_compiled(report),
+        "untimed": _why_untimed(story),
         "rewrites": list(_rewrites(story)),
         "tuning": _tuning(story),
         "modules": story.modules,
-        "notes": [*rejection_lines(report.verification), *map(str.strip, caveats(report)), *report.notes],
+        "notes": [
+            *rejection_lines(report.verification),
+            *map(str.strip, caveats(report)),
+            *(note for note in report.notes if not note.startswith(NOT_TUNED)),
+        ],
     }
 
 
@@ -112,6 +126,7 @@ def _graph(graph: GraphStory, texts: dict[str, int], numbers: Mapping[str, int])
             "standIns": node.stand_ins,
             "obstacles": node.obstacles,
             "bodies": node.bodies,
+            "isWeights": node.is_weights,
             "before": before,
             "after": 1 if after and after == before else after,
         }
@@ -126,17 +141,15 @@ def _work(graph: GraphStory) -> float:
     return 0 if graph.is_method else sum(node.estimated_microseconds for node in graph.nodes.values())
 
 
-def _reasons(story: Story) -> Iterator[dict[str, Any]]:
-    for group in story.report.reasons:
-        nodes = members(story, group.reason)
-        yield {
-            "title": REASONS[group.reason].title,
-            "share": group.share,
-            "count": group.node_count,
-            "ops": list(group.ops),
-            "advice": main_advice(nodes, group.reason),
-            "nodes": [(index, node.name) for index, node in nodes[: min(group.node_count, _MOST_LISTED)]],
-        }
+def _reason(story: Story, group: ReasonSummary, addresses: Callable[..., object]) -> dict[str, Any]:
+    nodes = members(story, group.reason)
+    return {
+        "title": REASONS[group.reason].title,
+        "share": group.share,
+        "ops": list(group.ops),
+        "advice": main_advice(nodes, group.reason),
+        "nodes": addresses(nodes),
+    }
 
 
 def _rewrites(story: Story) -> Iterator[dict[str, Any]]:
@@ -146,14 +159,23 @@ def _rewrites(story: Story) -> Iterator[dict[str, Any]]:
         entry = (positions.get(rewrite.graph, 0), rewrite.nodes[0], rewrite.detail)
         by_kind.setdefault(rewrite.kind, []).append(entry)
     for kind, entries in sorted(by_kind.items(), key=lambda item: -len(item[1])):
-        yield {"kind": kind, "purpose": purpose(kind), "count": len(entries), "nodes": entries[:_MOST_LISTED]}
+        yield {"kind": kind, "purpose": purpose(kind), "nodes": entries}
+
+
+def _why_untimed(story: Story) -> str:
+    if story.is_optimized:
+        return "Explain the original to measure the gain."
+    return next((note for note in story.report.notes if note.startswith(NOT_TUNED)), "")
 
 
 def _tuning(story: Story) -> dict[str, Any] | None:
     tuning = story.report.tuning
     if not story.report.HasField("tuning"):
         return None
+    before = [timing.untouched_microseconds for timing in tuning.timings]
+    after = [timing.tuned_microseconds for timing in tuning.timings if tuning.HasField("speedup")]
     return {
+        "times": [mean_time(tuning, times) for times in (before, after) if times],
         "headline": tuning_lines(story.report)[0],
         "speedup": tuning.speedup,
         "timings": [(t.call, gain(t.untouched_microseconds, t.tuned_microseconds)) for t in tuning.timings],

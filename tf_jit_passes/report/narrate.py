@@ -6,11 +6,13 @@ from collections.abc import Iterator, Sequence
 from tf_jit_passes.ops import kinds
 from tf_jit_passes.protos.plan_pb2 import Cluster, LeftOut, Reason
 from tf_jit_passes.protos.report_pb2 import Report
+from tf_jit_passes.report.advice import fit_advice
 from tf_jit_passes.report.fates import Fates, left_out
 from tf_jit_passes.report.observer import Visit
 from tf_jit_passes.report.obstacles import add_obstacles
 from tf_jit_passes.report.original import Original
 from tf_jit_passes.report.story import ClusterStory, Fate, GraphStory, NodeStory, Obstacle
+from tf_jit_passes.report.weights import mark_weights
 from tf_jit_passes.report.wording import count
 
 _WEIGHTS = {"Const", "ReadVariableOp", "VarHandleOp", "VariableV2", "Variable"}
@@ -44,6 +46,7 @@ def narrate(
             role = _main_role(original) if len(graphs) == first else ""
             planned, is_method = visit.context.graph.name, not visit.context.usage.weight
             graph = GraphStory(visit.name, role, nodes, visit.inlined, visit.final, True, is_method, planned)
+            _add_accounts(graph, visit, entries)
             graphs.append(graph)
             for cluster in (cluster for cluster in clusters if cluster.name not in stories):
                 own = obstacles.get(cluster.name, ())
@@ -51,7 +54,16 @@ def narrate(
         if len(graphs) == first:
             graphs.append(_untouched(original, report))
         _add_functions(graphs, first, original)
+    mark_weights(graphs, {visit.name: visit.context.usage.known for visit in visits})
+    fit_advice(graphs, report)
     return graphs, sorted(stories.values(), key=lambda cluster: cluster.number)
+
+
+def _add_accounts(graph: GraphStory, visit: Visit, entries: Sequence[LeftOut]) -> None:
+    graph.weight = visit.context.usage.weight
+    for entry in entries if graph.weight else ():
+        if entry.node in graph.nodes:
+            graph.left_out.setdefault(entry.reason, []).append(entry.node)
 
 
 def _plan_parts(visits: Sequence[Visit]) -> Iterator[tuple[Visit, Sequence[Cluster], Sequence[LeftOut]]]:
@@ -107,8 +119,8 @@ def _fixed_shapes(graph: GraphStory, members: Sequence[NodeStory]) -> str:
     inside = {node.name for node in members}
     inputs = dict.fromkeys(name for node in members for name in graph.after[node.name].inputs)
     fed = (graph.nodes[name] for name in inputs if name not in inside)
-    shapes = [n.outputs for n in fed if n.op not in _WEIGHTS and n.reason != "CONSTANT" and n.outputs]
-    return ", ".join(dict.fromkeys(s for s in shapes if not s.startswith("resource"))) or "fixed"
+    shapes = [n.outputs for n in fed if n.op not in _WEIGHTS and n.reason != "CONSTANT"]
+    return ", ".join(dict.fromkeys(s for s in shapes if s and not s.startswith("resource"))) or "fixed"
 
 
 def _untouched(original: Original, report: Report) -> GraphStory:

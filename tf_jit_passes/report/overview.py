@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tf_jit_passes.protos.plan_pb2 import Reason
-from tf_jit_passes.protos.report_pb2 import ReasonSummary
+from tf_jit_passes.protos.report_pb2 import ReasonSummary, Report
 from tf_jit_passes.report.precision import layer_table, precision_lines
 from tf_jit_passes.report.reasons import REASONS
+from tf_jit_passes.report.remaining import remaining_time
 from tf_jit_passes.report.story import ClusterStory, NodeStory, Story
 from tf_jit_passes.report.summary import caveats, headline, reason_line, rewrite_lines, tuning_lines
 from tf_jit_passes.report.verification import rejection_lines
@@ -23,7 +24,12 @@ def overview(story: Story, width: int) -> str:
     if rest := report.reasons[MOST_SHOWN:]:
         reasons.append(f"  {sum(group.share for group in rest):4.0%}  {count(len(rest), 'other reason')}")
     blocks = [
-        [f"{story.title}: {headline(report)}", *rewrite_lines(report), *tuning_lines(report)],
+        [
+            f"{story.title}: {why_nothing_is_compiled(report) or headline(report)}",
+            *tuning_lines(report),
+            *rewrite_lines(report),
+            *_remaining_lines(story),
+        ],
         table,
         [*precision_lines(report), *layer_table(report)],
         ["Stayed out, costliest first:", *reasons] * bool(reasons),
@@ -33,23 +39,42 @@ def overview(story: Story, width: int) -> str:
 
 
 def members(story: Story, reason: Reason) -> list[tuple[int, NodeStory]]:
-    """The nodes that stay out for a reason, with their graphs' positions. The main graph's costliest lead."""
-    name = Reason.Name(reason)
+    """The nodes that the report counts under a reason, with their graphs' positions, the costliest first."""
     found = [
-        (index, node)
+        (index, graph.nodes[name])
         for index, graph in enumerate(story.graphs)
-        for node in graph.nodes.values()
-        if node.reason == name and graph.is_decided
+        for name in graph.left_out.get(reason, ())
     ]
-    return sorted(found, key=lambda pair: (story.graphs[pair[0]].is_method, -pair[1].estimated_microseconds))
+    return sorted(found, key=lambda pair: -pair[1].estimated_microseconds)
+
+
+def why_nothing_is_compiled(report: Report) -> str:
+    """Empty unless the cause is that nothing would gain, which no reason's advice would make plain."""
+    if report.cluster_count or not all(guess.is_compiled for guess in report.guesses):
+        return ""
+    if report.plan.untouched and not report.plan.withdrawals:
+        return "Nothing is compiled, because no plan was faster than the model as it came."
+    if any(group.reason in (Reason.NO_GAIN, Reason.FASTER_IN_TENSORFLOW) for group in report.reasons):
+        return "Nothing is compiled, because nothing that XLA can take would gain."
+    return ""
 
 
 def main_advice(nodes: Sequence[tuple[int, NodeStory]], reason: Reason) -> str:
-    """That which concerns the most work."""
+    """That which concerns the most work. Something to do counts for more than nothing to do."""
     weights: dict[str, float] = defaultdict(float)
     for _, node in nodes:
-        weights[node.advice] += node.estimated_microseconds
+        weights[node.advice] += node.estimated_microseconds / (4 if node.advice.startswith("Nothing") else 1)
     return max(weights, key=weights.__getitem__, default=REASONS[reason].advice)
+
+
+def _remaining_lines(story: Story) -> list[str]:
+    parts = [
+        f"{'compiled ' * part.is_compiled}{part.op} {part.share:.0%}"
+        for part in remaining_time(story)[: MOST_SHOWN - 1]
+    ]
+    return [f"Remaining time, {'measured' if story.op_times else 'estimated'}: {', '.join(parts)}"] * bool(
+        parts
+    )
 
 
 def _reason_lines(story: Story, group: ReasonSummary) -> Iterator[str]:

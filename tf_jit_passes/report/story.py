@@ -82,6 +82,8 @@ class NodeStory:
     obstacles: tuple[Obstacle, ...] = ()
     # The positions in `Story.graphs` of the functions that it runs.
     bodies: tuple[int, ...] = ()
+    # An argument through which a function gets weights.
+    is_weights: bool = False
 
 
 @dataclasses.dataclass
@@ -99,6 +101,10 @@ class GraphStory:
     is_method: bool = False
     # What the plan calls it, which differs where a pass edited a copy.
     planned_name: str = ""
+    # How much its work counts in the report's shares.
+    weight: float = 0.0
+    # The nodes that the report counts under each reason.
+    left_out: dict[int, list[str]] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass
@@ -149,3 +155,5 @@ class Story:
     # Other names for nodes of the top-level graph, such as a signature's keys.
     aliases: dict[str, str]
     is_optimized: bool
+    # The result's measured time by op type. Empty where it was not timed.
+    op_times: dict[str, float] = dataclasses.field(default_factory=dict)

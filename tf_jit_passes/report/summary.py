@@ -91,15 +91,14 @@ def _outcome(report: Report) -> str:
     if not all(withdrawal.action for withdrawal in report.plan.withdrawals):
         return "No plan gave the same results, so the model stays as it came"
     if report.plan.untouched:
-        time = f", at {_mean(tuning, before)} {per_call}" if timings else ""
+        time = f", at {mean_time(tuning, before)} {per_call}" if timings else ""
         return f"Nothing was faster, so the model stays as it came{time}"
     if not tuning.HasField("speedup"):
         return "The speed-up was not confirmed"
     verdict = "Faster" if tuning.speedup > LEAST_GAIN else "No faster"
     verdict = "Slower" if tuning.speedup < 1 / LEAST_GAIN else verdict
-    line = (
-        f"{verdict}: {tuning.speedup:.2f}x, from {_mean(tuning, before)} to {_mean(tuning, after)} {per_call}"
-    )
+    times = f"from {mean_time(tuning, before)} to {mean_time(tuning, after)}"
+    line = f"{verdict}: {tuning.speedup:.2f}x, {times} {per_call}"
     if _is_mix(tuning):
         line += f", and p95 from {duration(_mix(tuning, before).p95)} to {duration(_mix(tuning, after).p95)}"
     return line
@@ -113,7 +112,7 @@ def _mix(tuning: Tuning, microseconds: Sequence[float]) -> Mix:
     return Mix(microseconds, [timing.share for timing in tuning.timings])
 
 
-def _mean(tuning: Tuning, microseconds: Sequence[float]) -> str:
+def mean_time(tuning: Tuning, microseconds: Sequence[float]) -> str:
     mean = _mix(tuning, microseconds).mean if _is_mix(tuning) else statistics.geometric_mean(microseconds)
     return duration(round(mean, 3))
 

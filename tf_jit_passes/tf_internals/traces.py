@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorflow.core.framework.graph_debug_info_pb2 import GraphDebugInfo
 from tensorflow.core.framework.step_stats_pb2 import DeviceStepStats
@@ -10,7 +10,15 @@ from tensorflow.core.framework.step_stats_pb2 import DeviceStepStats
 from tf_jit_passes.tf_internals.concrete_functions import Traced, _GraphCalls, _with_descendants
 
 # Starting only where a word does keeps the search linear in the length of a name.
-_CALL_LABEL = re.compile(r"(?<!\S)(\S+) = (?:Stateful)?PartitionedCall\(")
+_LABEL = re.compile(r"(?<!\S)(\S+) = (\w+)\(")
+
+
+class TracedOp(NamedTuple):
+    name: str
+    op: str
+    # In nanoseconds.
+    start: int
+    end: int
 
 
 def latest_trace(function: Any) -> Any:
@@ -32,7 +40,14 @@ def debug_infos(traced: Traced) -> dict[str, GraphDebugInfo]:
     return {f.name.decode(): f.graph_debug_info for f in _with_descendants(traced.original)}
 
 
+def traced_ops(device: DeviceStepStats) -> Iterator[TracedOp]:
+    """The nodes that ran in a traced step. Only a node's label has its op."""
+    for node in device.node_stats:
+        if label := _LABEL.search(node.timeline_label):
+            start = node.all_start_nanos + node.op_start_rel_nanos
+            took = node.op_end_rel_nanos - node.op_start_rel_nanos
+            yield TracedOp(label[1], label[2], start, start + took)
+
+
 def traced_calls(device: DeviceStepStats) -> Iterator[str]:
-    """The names of the call nodes that ran in a traced step. Only a node's label has its op."""
-    labels = (_CALL_LABEL.search(node.timeline_label) for node in device.node_stats)
-    return (label[1] for label in labels if label)
+    return (node.name for node in traced_ops(device) if node.op.endswith("PartitionedCall"))

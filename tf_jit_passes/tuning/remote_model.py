@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from tf_jit_passes.models.examples import spell
 from tf_jit_passes.models.model import CannotRun, Model, Signature
 from tf_jit_passes.models.op_libraries import op_libraries
 from tf_jit_passes.processes.remote import ProcessError
@@ -49,7 +50,7 @@ class Call(NamedTuple):
     share: float = 0.0
 
     def __str__(self) -> str:
-        inputs = [f"{key}={','.join(map(str, array.shape))}" for key, array in sorted(self.feeds.items())]
+        inputs = [f"{key}={spell(a.shape)}" if a.shape else key for key, a in sorted(self.feeds.items())]
         more = ["..."] * (len(inputs) > _MOST_INPUTS_NAMED)
         return " ".join([self.signature.name, *inputs[:_MOST_INPUTS_NAMED], *more])
 

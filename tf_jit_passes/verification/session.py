@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.framework.step_stats_pb2 import StepStats
 from tensorflow.core.protobuf.config_pb2 import ConfigProto, RunMetadata, RunOptions
 
 from tf_jit_passes.models.model import CannotRun, Signature
@@ -50,6 +51,7 @@ class Session:
         self._program, self._timeout = program, timeout + program.constant_elements // _WEIGHTS_PER_SECOND
         # The names of the clusters that have run in traced calls.
         self.clusters_run: set[str] = set()
+        self.last_trace = StepStats()
         self._is_stuck = False
         self._session = tf.compat.v1.Session(graph=program.graph, config=_config(grappler))
         try:
@@ -139,6 +141,7 @@ class Session:
         self._is_stuck = not future.done()
         if self._is_stuck or isinstance(future.exception(), tf.errors.DeadlineExceededError):
             raise TimedOut(f"it did not finish in {self._timeout:g} s")
+        self.last_trace = metadata.step_stats
         for device in metadata.step_stats.dev_stats:
             calls = map(CALL_NAME.search, traced_calls(device))
             self.clusters_run.update(call[1] for call in calls if call)

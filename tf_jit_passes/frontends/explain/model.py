@@ -15,7 +15,10 @@ from tf_jit_passes.frontends.explain.function import watch_function
 from tf_jit_passes.frontends.explain.optimized import annotate_reopened, narrow_weights_notes, reopened
 from tf_jit_passes.frontends.settings import Settings
 from tf_jit_passes.frontends.stored.attempt import Request
+from tf_jit_passes.frontends.stored.cases import Cases
 from tf_jit_passes.frontends.stored.decide import settle
+from tf_jit_passes.frontends.stored.output import as_written
+from tf_jit_passes.frontends.stored.rewrite import Attempt
 from tf_jit_passes.frontends.stored.workload import Workload
 from tf_jit_passes.graph import split_tensor_name
 from tf_jit_passes.models.examples import Sample
@@ -32,6 +35,9 @@ from tf_jit_passes.report.observer import Observer
 from tf_jit_passes.report.original import Original
 from tf_jit_passes.report.sources import Sources
 from tf_jit_passes.report.story import Story
+from tf_jit_passes.verification.comparison import Task, counterparts
+from tf_jit_passes.verification.op_times import op_times
+from tf_jit_passes.verification.progress import progress_bar
 
 _DEBUG_FILE = Path("debug", "saved_model_debug_info.pb")
 
@@ -62,13 +68,13 @@ def explain(
     """
     if "save_plan" in overrides:
         raise InputError("explaining writes nothing; optimize to save a plan")
-    observer, aliases = Observer(), {}
+    observer, aliases, times = Observer(), {}, dict[str, float]()
     if isinstance(model, GraphDef | str | os.PathLike):
         settings = Settings.of(options, **overrides)
         with open_source(model) as source:
             workload = Workload.of(source, outputs, inputs, samples, shapes)
             with blaming(model):
-                report, originals = _watch_stored(Request(workload, settings), observer)
+                report, originals, times = _watch_stored(Request(workload, settings), observer)
         title, aliases = _title(model), _signature_keys(workload.models)
     elif any(given is not None for given in (outputs, inputs, samples, shapes)):
         raise InputError(
@@ -79,7 +85,8 @@ def explain(
         originals = [original]
     graphs, clusters = narrate(report, originals, observer.visits)
     domains = modules(observer, clusters, hlo)
-    return Explanation(Story(title, report, graphs, clusters, domains, aliases, originals[0].was_optimized))
+    was_optimized = originals[0].was_optimized
+    return Explanation(Story(title, report, graphs, clusters, domains, aliases, was_optimized, times))
 
 
 def _title(source: GraphDef | PathLike) -> str:
@@ -90,15 +97,15 @@ def _title(source: GraphDef | PathLike) -> str:
     return path.resolve().name if path.is_absolute() or not path.name else str(path)
 
 
-def _watch_stored(request: Request, observer: Observer) -> tuple[Report, list[Original]]:
+def _watch_stored(request: Request, observer: Observer) -> tuple[Report, list[Original], dict[str, float]]:
     was_optimized = any(holds_clusters(model.meta_graph) for model in request.workload.models)
     if was_optimized:
         request = reopened(request, observer)
-        report = _watch(request, observer)
+        report, times = _watch(request, observer), dict[str, float]()
         annotate_reopened(report, observer)
         report.notes.extend(narrow_weights_notes(request.workload.models))
     else:
-        report = _watch_original(request, observer)
+        report, times = _watch_original(request, observer)
     file = request.workload.file
     beside = _debug_file(file.folder if file else None, report)
     originals = []
@@ -107,23 +114,35 @@ def _watch_stored(request: Request, observer: Observer) -> tuple[Report, list[Or
         sources = Sources({"": graph_def.debug_info if graph_def.HasField("debug_info") else beside})
         tags = ", ".join(model.tags) if len(request.workload.models) > 1 else ""
         originals.append(Original(graph_def, sources, tags=tags, was_optimized=was_optimized))
-    return report, originals
+    return report, originals, times
 
 
-def _watch_original(request: Request, observer: Observer) -> Report:
+def _watch_original(request: Request, observer: Observer) -> tuple[Report, dict[str, float]]:
     """Only running the model tells what is withdrawn, so the passes are watched once that is settled."""
     settings = request.settings
     if not (settings.options.verify or settings.options.tune or settings.replayed):
         observer.inner = settings.hooks
-        return settle(request.with_settings(dataclasses.replace(settings, hooks=observer)))[1].report
+        return settle(request.with_settings(dataclasses.replace(settings, hooks=observer)))[1].report, {}
     try:
         request, settled = settle(request)
     except MismatchError as error:
         report = _watch(request, observer)
         report.notes.extend(f"Under `optimize`, {error}".splitlines())
-        return report
+        return report, {}
     _watch(request, observer)
-    return settled.report
+    return settled.report, _op_times(request, settled)
+
+
+def _op_times(request: Request, attempt: Attempt) -> dict[str, float]:
+    """Only where the model was timed anyway, and on the CPU, which is where a trace is taken."""
+    workload, options = request.workload, request.settings.options
+    if not attempt.report.tuning.timings or options.device != "cpu":
+        return {}
+    with as_written(workload, options, attempt.meta_graphs) as models, progress_bar("Tracing"):
+        pairs = zip(workload.models, models, workload.tasks(Cases.to_time), strict=True)
+        original, model, tasks = max(pairs, key=lambda own: "serve" in own[0].tags)
+        twins = counterparts((task.signature for task in tasks), original, model)
+        return op_times(model, [Task(twin, t.cases) for t in tasks if (twin := twins[t.signature.name])])
 
 
 def _watch(request: Request, observer: Observer) -> Report:

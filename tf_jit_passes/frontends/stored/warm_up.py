@@ -17,6 +17,7 @@ from tf_jit_passes.frontends.stored.attempt import Request
 from tf_jit_passes.frontends.stored.cases import Cases
 from tf_jit_passes.frontends.stored.workload import Workload
 from tf_jit_passes.graph import limits
+from tf_jit_passes.models.examples import spell
 from tf_jit_passes.models.files import read_model
 from tf_jit_passes.models.model import CannotRun, Model, Signature
 from tf_jit_passes.models.serving_files import (
@@ -147,7 +148,7 @@ class _Maker:
             if is_hidden or not missing:
                 return
         if not has_run:
-            inputs = " ".join(f"{key}={','.join(map(str, dims))}" for key, dims in shapes.items())
+            inputs = " ".join(f"{key}={spell(dims)}" if dims else key for key, dims in shapes.items())
             self.notes[f"No warm-up for signature {signature.name!r} with {inputs}: {failure}"] = None
 
     def _can_be_batched(self, arrays: Sequence[np.ndarray]) -> bool:

@@ -1,6 +1,6 @@
 // Draws a tree, and lets the user move through it with a pointer or the keyboard.
 
-const ZOOM = { least: 0.02, most: 2.5, readable: 0.8, step: 1.25 };
+const ZOOM = { least: 0.02, most: 2.5, legible: 0.6, readable: 0.8, step: 1.25 };
 const DIRECTIONS = { ArrowUp: [0, -1], ArrowDown: [0, 1], ArrowLeft: [-1, 0], ArrowRight: [1, 0] };
 
 function shape(parent, tag, attributes, text) {
@@ -56,11 +56,13 @@ class Canvas {
     const { node, width, height, isOpen } = item;
     const tone = node ? toneOf(node, stage) : item.cluster ? clusterTone(item.cluster) : "plain";
     const kind = node ? "node" : `${item.cluster ? "cluster" : "scope"} ${isOpen ? "open" : "closed"}`;
-    const label = node ? `${node.name}, ${node[stage].op}. ${node.headline}` : item.captions.join(", ");
+    const label = node ? `${node.name}, ${node[stage].op}. ${node.headline}` : captionsOf(item, stage).join(", ");
     const transform = `translate(${item.left} ${item.top})`;
     const element = shape(this.scene, "g", { class: `item ${kind} ${tone}`, transform, role: "button", tabindex: -1 });
     shape(element, "title", {}, label);
     shape(element, "rect", { class: "box", width, height, rx: node ? 7 : 11 });
+    // Only its title closes a group. The rest of it is background.
+    if (isOpen) shape(element, "rect", { class: "handle", width, height: GROUP.header });
     const [title, note] = item.captions;
     if (!node) {
       element.setAttribute("aria-expanded", isOpen);
@@ -70,6 +72,7 @@ class Canvas {
     const place = isOpen ? { x: item.titleWidth + 2 * BOX.padding, y: 19.5 } : { x: BOX.padding, y: node ? 33 : 35 };
     shape(element, "text", { class: "note", ...place }, note);
     if (!node && !isOpen) this.drawShares(element, item, stage);
+    if (!node && !isOpen) item.badge = shape(element, "text", { class: "badge", x: width - 6, y: -4 });
     this.itemOf.set(element, item);
     this.items.push(Object.assign(item, { element }));
   }
@@ -86,16 +89,31 @@ class Canvas {
     }
   }
 
-  /** Outlines the selected item and its edges, and the marked nodes. */
-  highlight(selected, marked) {
+  /** Outlines the selected item and its edges, and the marked nodes. A closed group tells how many it holds. */
+  highlight(selected, marked, isPath) {
     for (const item of this.items) {
+      const count = item.isOpen ? 0 : item.leaves.filter((node) => marked.has(node)).length;
+      item.isMarked = count > 0;
       item.element.classList.toggle("selected", item === selected);
-      item.element.classList.toggle("marked", marked.has(item.node));
+      item.element.classList.toggle("marked", item.isMarked);
+      if (!item.node && !item.isOpen) item.badge.textContent = count ? count.toLocaleString("en") : "";
     }
+    this.scene.classList.toggle("has-marks", !isPath && this.items.some((item) => item.isMarked));
     for (const { element, source, target } of this.links) {
+      const isOnPath = isPath && [source, target].every((end) => end.leaves.some((node) => marked.has(node)));
       element.classList.toggle("selected", source === selected || target === selected);
-      element.classList.toggle("marked", [source, target].every((end) => end.leaves.some((n) => marked.has(n))));
+      element.classList.toggle("marked", isOnPath);
     }
+  }
+
+  /** The middle of the item's title. */
+  onScreen(item) {
+    return [this.x + (item.left + item.width / 2) * this.scale, this.y + (item.top + BOX.height / 2) * this.scale];
+  }
+
+  shows(item) {
+    const [x, y] = this.onScreen(item);
+    return x > 0 && x < this.svg.clientWidth && y > 0 && y < this.svg.clientHeight;
   }
 
   focus(item) {
@@ -121,19 +139,45 @@ class Canvas {
   }
 
   zoom(factor, x = this.svg.clientWidth / 2, y = this.svg.clientHeight / 2) {
-    const ratio = Math.min(Math.max(this.scale * factor, ZOOM.least), ZOOM.most) / this.scale;
+    const ratio = Math.min(Math.max(this.scale * factor, Math.min(ZOOM.least, this.scale)), ZOOM.most) / this.scale;
     this.move(x - (x - this.x) * ratio, y - (y - this.y) * ratio, this.scale * ratio);
   }
 
-  /** Shows everything, or where that needs a scale below `least`, the start. */
-  fit(least = 0) {
+  fit() {
     const { clientWidth: width, clientHeight: height } = this.svg;
     const { root } = this;
-    const scale = Math.max(Math.min(width / root.width, (height - 16) / root.height, 1.1), least, ZOOM.least / 10);
-    const first = this.items[0];
-    const middle = root.width * scale > width + 1 && first ? first.left + first.width / 2 : root.width / 2;
-    const x = Math.min(width / 2 - middle * scale, Math.max(0, (width - root.width * scale) / 2));
-    this.move(x, Math.max(0, (height - root.height * scale) / 2) - GROUP.header * scale * 0.6, scale);
+    const scale = Math.max(Math.min(width / root.width, (height - 16) / root.height, 1.1), ZOOM.least / 10);
+    this.move((width - root.width * scale) / 2, (height - root.height * scale) / 2 - GROUP.header * scale * 0.6, scale);
+  }
+
+  /** The first picture: everything if that is legible, the top of a narrow graph, or else the largest part. */
+  begin() {
+    this.fit();
+    if (this.scale >= ZOOM.legible || !this.items.length) return;
+    const { clientWidth: width, clientHeight: height } = this.svg;
+    const { root } = this;
+    const scale = ZOOM.readable;
+    const size = (item) => (item.isAside ? 0 : item.leaves.length);
+    let item = root;
+    do [item] = item.children.toSorted((a, b) => size(b) - size(a) || a.top - b.top);
+    while (item.isOpen && item.width * scale > width);
+    // It goes to the middle, as far as that leaves no empty margin.
+    const offset = (wanted, room, length) => (length <= room ? (room - length) / 2 : Math.max(room - length, Math.min(0, wanted)));
+    const x = offset(width / 2 - (item.left + item.width / 2) * scale, width, root.width * scale);
+    const wantedTop = root.width * scale <= width ? 0 : height / 2 - item.top * scale;
+    this.move(x, offset(wantedTop, height, root.height * scale), scale);
+  }
+
+  /** Shows all of these items at once. */
+  frame(items) {
+    const { clientWidth: width, clientHeight: height } = this.svg;
+    const span = (start, size) => items.reduce(
+      ([low, high], item) => [Math.min(low, item[start]), Math.max(high, item[start] + item[size])],
+      [Infinity, -Infinity],
+    );
+    const [[left, right], [top, bottom]] = [span("left", "width"), span("top", "height")];
+    const scale = Math.min(Math.max(this.scale, ZOOM.readable), (width - 48) / (right - left), (height - 48) / (bottom - top));
+    this.move((width - (left + right) * scale) / 2, (height - (top + bottom) * scale) / 2, scale);
   }
 
   centre(item) {

@@ -1,37 +1,4 @@
-// The panel that tells the story of one node or cluster. Every string from the model goes in as text.
-
-const MOST_LINKS = 12;
-
-/** An element. `tag` may carry classes, as in "p.note". Children that are false or empty are skipped. */
-function make(tag, ...children) {
-  const [name, ...classes] = tag.split(".");
-  const element = document.createElement(name);
-  element.classList.add(...classes);
-  element.append(...children.flat().filter(Boolean));
-  return element;
-}
-
-function button(tag, action, ...children) {
-  return Object.assign(make(tag, ...children), { type: "button", onclick: action });
-}
-
-/** A name that may wrap after each slash. */
-const breakable = (name) => name.split(/(?<=\/)/).flatMap((part) => [part, make("wbr")]);
-/** A sentence with its flags set apart. */
-const prose = (text) => text.split(/(--[a-z-]+)/).map((part, index) => (index % 2 ? make("code", part) : part));
-const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
-
-function nodeLink(node, app, note = node.op) {
-  const name = make("span.name", make("bdi", node.name));
-  const link = button("button.row", () => app.show(node), make(`i.${toneOf(node)}`), name, make("small", note));
-  return Object.assign(link, { title: `${node.name}\n${node.headline}` });
-}
-
-function nodeLinks(nodes, app) {
-  const rest = nodes.length - MOST_LINKS;
-  const links = nodes.slice(0, MOST_LINKS).map((node) => nodeLink(node, app));
-  return rest > 0 ? [...links, make("p.note", `and ${rest.toLocaleString("en")} more`)] : links;
-}
+// The panel that tells the story of one node or cluster.
 
 function section(title, ...content) {
   const parts = content.flat().filter(Boolean);
@@ -62,7 +29,7 @@ function nodeDetails(node, app) {
   const reads = (other) => other[stage]?.inputs.includes(position) || other[stage]?.controls.includes(position);
   const inside = graph.nodes.filter((other) => node.fate === "inlined" && other.name.startsWith(`${node.name}/`));
   const cluster = node.cluster && DATA.clusters[node.cluster - 1];
-  const body = (index) => button("button.row", () => app.view(GRAPHS[index]), make("span.name", make("bdi", GRAPHS[index].name)));
+  const body = (index) => button("button.row", () => app.enter(GRAPHS[index]), make("span.name", GRAPHS[index].name));
   return [
     make("h2", breakable(node.name)),
     make(`div.verdict.${toneOf(node)}`, make("strong", node.headline), node.detail && make("p", node.detail)),
@@ -103,17 +70,11 @@ function clusterDetails(cluster, app) {
 }
 
 function domainList(module) {
-  const domains = module.domains.slice(0, 200).map((domain) =>
-    make(
-      "details",
-      make(
-        "summary",
-        make("span.name", make("bdi", domain.annotation || "no sharding")),
-        make("small", plural(domain.instructions.length, "instruction")),
-      ),
-      make("pre", [`in ${domain.computation}`, ...domain.instructions].join("\n")),
-    ),
-  );
-  const rest = module.domains.length - domains.length;
-  return [module.error && make("p.note", module.error), ...domains, rest > 0 && make("p.note", `and ${rest} more`)];
+  const row = (index) => {
+    const { annotation, computation, instructions } = module.domains[index];
+    const name = make("span.name", annotation || "no sharding");
+    const summary = make("summary", name, make("small", plural(instructions.length, "instruction")));
+    return make("details", summary, make("pre", [`in ${computation}`, ...instructions].join("\n")));
+  };
+  return [module.error && make("p.note", module.error), ...paged(module.domains.length, row)];
 }

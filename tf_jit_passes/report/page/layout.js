@@ -1,17 +1,29 @@
 // Sizes and positions. Each open group is laid out on its own, so no layout sees more than its children.
 
-const BOX = { height: 42, least: 92, most: 230, padding: 11 };
+const BOX = { height: 42, least: 92, most: 260, padding: 11 };
 const GROUP = { height: 50, header: 30, margin: 14, gap: 16 };
 const FONT = getComputedStyle(document.body).fontFamily;
+const FONTS = ["600 12.5px", "11px"];
 const ruler = document.createElement("canvas").getContext("2d");
 
-/** The text that fits a box, and its width. A name loses its start, where it differs least from others. */
-function fitted(text, font) {
+function widthOf(text, font) {
   ruler.font = `${font} ${FONT}`;
-  let kept = text.slice(-60);
-  while (ruler.measureText(`…${kept}`).width > BOX.most - 2 * BOX.padding) kept = kept.slice(1);
-  kept = kept === text ? text : `…${kept}`;
-  return [kept, ruler.measureText(kept).width];
+  return ruler.measureText(text).width;
+}
+
+/** Texts that fit a box. They lose their middles, unless that would make two of them look alike. */
+function fitted(texts, font) {
+  const isTooWide = (text) => widthOf(text, font) > BOX.most - 2 * BOX.padding;
+  const names = distinctNames(texts);
+  const cuts = names.map((name) => {
+    let cut = name;
+    for (let half = Math.min(name.length >> 1, 30); half > 1 && isTooWide(cut); half--) {
+      cut = `${name.slice(0, half - 1)}…${name.slice(-half)}`;
+    }
+    return cut;
+  });
+  const isAmbiguous = (cut, index) => cuts.some((other, place) => other === cut && texts[place] !== texts[index]);
+  return cuts.map((cut, index) => (isAmbiguous(cut, index) ? names[index] : cut));
 }
 
 function captionsOf(item, stage) {
@@ -22,21 +34,26 @@ function captionsOf(item, stage) {
   return [item.title, `${plural(cluster.size, "op")} · ${cluster.ops.slice(0, 2).join(", ")}`];
 }
 
-/** Gives the item its size, and everything that is visible inside it a size and a position. */
-function measure(item, tree, open) {
-  if (item.parent && !item.captions) {
-    const [first, second] = captionsOf(item, tree.stage);
-    const [title, titleWidth] = fitted(first, "600 12.5px");
-    const [note, noteWidth] = fitted(second, "11px");
-    item.captions = [title, note];
+/** Siblings get their captions together, so that they can be told apart. */
+function caption(items, stage) {
+  const pairs = items.map((item) => captionsOf(item, stage));
+  const [titles, notes] = FONTS.map((font, line) => fitted(pairs.map((pair) => pair[line]), font));
+  items.forEach((item, index) => {
+    item.captions = [titles[index], notes[index]];
+    const [titleWidth, noteWidth] = FONTS.map((font, line) => widthOf(item.captions[line], font));
     item.titleWidth = titleWidth + (item.node ? 0 : 16);
     item.closedWidth = Math.max(BOX.least, Math.max(item.titleWidth, noteWidth) + 2 * BOX.padding);
     item.headerWidth = item.titleWidth + noteWidth + 3 * BOX.padding;
-  }
+  });
+}
+
+/** Gives the item its size, and everything that is visible inside it a size and a position. */
+function measure(item, tree, open) {
   item.isOpen = !item.node && (!item.parent || open.has(item.key));
   if (!item.isOpen) {
     return Object.assign(item, { width: item.closedWidth, height: item.node ? BOX.height : GROUP.height });
   }
+  if (!item.children[0]?.captions) caption(item.children, tree.stage);
   const sizes = item.children.map((child) => measure(child, tree, open)).map((c) => `${c.width} ${c.height}`);
   if (item.sizes !== sizes.join()) {
     item.sizes = sizes.join();

@@ -28,6 +28,7 @@ const GRAPHS = DATA.graphs.map((graph, index) => {
   return result;
 });
 
+const nodesAt = (addresses) => addresses.map(([graph, position]) => GRAPHS[graph].nodes[position]);
 const clusterTone = (number) => `hue${(number - 1) % HUES}`;
 const plural = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
@@ -46,7 +47,8 @@ function sourcesOf(node, stage) {
 /** Weights and their readers would outnumber the ops. */
 function isQuiet(node, stage) {
   const { op, inputs } = node[stage];
-  const isStore = (other) => STORES.has(other[stage]?.op) || (other.op === "_Arg" && /^resource/.test(other.outputs));
+  const isHandle = (other) => other.op === "_Arg" && /^resource/.test(other.outputs);
+  const isStore = (other) => STORES.has(other[stage]?.op) || other.isWeights || isHandle(other);
   const isRead = (other) => isStore(other) || other[stage]?.op === "ReadVariableOp";
   if (op === "NoOp") return node.addedBy !== "" || sourcesOf(node, stage).every(isRead);
   return isRead(node) || (op === "Identity" && inputs.length === 1 && isRead(node.graph.nodes[inputs[0]]));

@@ -1,7 +1,7 @@
-// The side panel with the whole model's figures, and the search.
+// The side panel with the whole model's figures.
 
 const MOST_CLUSTERS = 6;
-const MOST_RESULTS = 40;
+const MOST_OP_TYPES = 4;
 
 const percent = (share) => (share > 0 && share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`);
 const figure = (value, label) => make("div.figure", make("strong", value), make("small", label));
@@ -19,30 +19,70 @@ function folded(summary, content) {
   return element;
 }
 
-function listed(entries, total, app) {
-  const links = entries.map(([graph, name, note]) => {
-    const node = GRAPHS[graph].byName.get(name);
-    return node && nodeLink(node, app, note || node.cost || node.op);
+/** A row that lists nodes, and marks them in the graph while it is open. One is open at a time. */
+function pickable(summary, label, nodes, app, note) {
+  const element = folded(summary, () => [note, ...nodeLinks(nodes, app, (node) => node.cost || node.op)]);
+  element.setAttribute("name", "picked");
+  element.addEventListener("toggle", () => {
+    if (element.open) app.pick({ label, nodes: new Set(nodes), element });
+    else if (app.picked?.element === element) app.pick(null);
   });
-  const rest = total - entries.length;
-  return [...links, rest > 0 && make("p.note", `and ${rest.toLocaleString("en")} more, which the search finds`)];
+  return element;
+}
+
+/** What was measured, or that nothing was. */
+function outcome() {
+  const { tuning, nothingGains, untimed } = DATA;
+  const [before, after] = tuning?.times ?? [];
+  const times = after
+    ? [figure(`${before} → ${after}`, "measured before and after"), figure(`${tuning.speedup.toFixed(2)}x`, "as fast")]
+    : [before ? figure(before, "measured, and unchanged") : figure("Not timed", "so all times here are estimates")];
+  return make(
+    "div.outcome",
+    nothingGains && make("p.verdict.plain", make("strong", nothingGains)),
+    make("div.figures", times),
+    !before && untimed && make("p.note", prose(untimed)),
+  );
+}
+
+function remainingRows(app) {
+  const row = ({ op, is_compiled: isCompiled, share, nodes }) => {
+    const where = isCompiled ? "compiled" : "in TensorFlow";
+    const name = make("span.grow", `${op} `, isCompiled && make("small.beside", where), meter(share, isCompiled ? "hue0" : "plain"));
+    const note = !nodes.length && make("p.note", "These are a cluster's guard, or ops that TensorFlow has fused.");
+    return pickable([name, make("b", percent(share))], `${op}, ${where}`, nodesAt(nodes), app, note);
+  };
+  const rest = DATA.remaining.slice(MOST_OP_TYPES);
+  const share = percent(rest.reduce((sum, part) => sum + part.share, 0));
+  const others = [make("span.grow", plural(rest.length, "other")), make("b", share)];
+  const isDivided = DATA.isTraced && DATA.remaining.some((part) => part.is_compiled);
+  const note = isDivided && make("p.note", "Within clusters, the estimates divide it.");
+  return [...DATA.remaining.slice(0, MOST_OP_TYPES).map(row), rest.length && folded(others, () => rest.map(row)), note];
 }
 
 function clusterRow(cluster, app) {
   const title = `Cluster ${cluster.number}`;
   const size = `${plural(cluster.size, "op")}${cluster.is_method ? ", in a method" : ""}`;
-  const name = make("span.grow", title, make("small.beside", size));
+  const name = make("span.grow", `${title} `, make("small.beside", size));
   const swatch = make(`i.${clusterTone(cluster.number)}`);
   const row = button("button.row", () => app.showCluster(cluster), swatch, name, make("b", cluster.gain.split(",")[0]));
   return Object.assign(row, { title: `Estimated ${cluster.gain}` });
 }
 
 function reasonRow(reason, app) {
-  const first = reason.nodes.length && GRAPHS[reason.nodes[0][0]].byName.get(reason.nodes[0][1]);
-  const ops = make("small.ops", `${plural(reason.count, "op")}: ${reason.ops.slice(0, 6).join(", ")}`);
-  const name = make("span.grow", capital(reason.title), ops, meter(reason.share, first ? toneOf(first) : "plain"));
-  const content = () => [make("p.note", prose(reason.advice)), ...listed(reason.nodes, reason.count, app)];
-  return folded([name, make("b", percent(reason.share))], content);
+  const nodes = nodesAt(reason.nodes);
+  const ops = make("small.ops", `${plural(nodes.length, "op")}: ${reason.ops.slice(0, 6).join(", ")}`);
+  const name = make("span.grow", capital(reason.title), ops, meter(reason.share, nodes[0] ? toneOf(nodes[0]) : "plain"));
+  return pickable([name, make("b", percent(reason.share))], reason.title, nodes, app, make("p.note", prose(reason.advice)));
+}
+
+function rewriteRow({ kind, purpose, nodes: entries }, app) {
+  const content = () => {
+    const pairs = entries.map(([graph, name, note]) => [GRAPHS[graph].byName.get(name), note]).filter(([node]) => node);
+    const links = nodeLinks(pairs.map(([node]) => node), app, (node, index) => pairs[index][1] || node.op);
+    return [purpose && make("p.note", purpose), ...links];
+  };
+  return folded([make("span.grow", kind), make("b", entries.length.toLocaleString("en"))], content);
 }
 
 function tuningRows({ headline, timings, candidates }) {
@@ -63,10 +103,6 @@ function tuningRows({ headline, timings, candidates }) {
 function overview(app) {
   const { clusters, tuning } = DATA;
   const rest = clusters.slice(MOST_CLUSTERS);
-  const rewrite = ({ kind, purpose, count, nodes }) => {
-    const content = () => [purpose && make("p.note", purpose), ...listed(nodes, count, app)];
-    return folded([make("span.grow", kind), make("b", count.toLocaleString("en"))], content);
-  };
   const module = (each) => {
     const number = clusters.find((cluster) => cluster.name === each.name)?.number;
     const name = make("span.grow", number ? `Cluster ${number}` : each.name);
@@ -74,86 +110,18 @@ function overview(app) {
   };
   const noModules = make("p.note", prose("Nothing is sharded, so there are no boundaries. --hlo lists the instructions."));
   return [
-    make(
-      "div.figures",
-      figure(percent(DATA.compiledShare), "of the work compiled"),
-      figure(clusters.length.toLocaleString("en"), clusters.length === 1 ? "cluster" : "clusters"),
-      tuning?.speedup && figure(`${tuning.speedup.toFixed(2)}x`, "measured"),
-    ),
+    outcome(),
+    section(`Remaining time, ${DATA.isTraced ? "measured" : "estimated"}`, remainingRows(app)),
     section(
       "Clusters, with estimated gain",
+      clusters.length && make("p.note", `They hold ${percent(DATA.compiledShare)} of the work.`),
       clusters.slice(0, MOST_CLUSTERS).map((cluster) => clusterRow(cluster, app)),
       rest.length && folded(make("span.grow", `${rest.length} more`), () => rest.map((c) => clusterRow(c, app))),
     ),
     section("Stayed out, by share of the work", DATA.reasons.map((reason) => reasonRow(reason, app))),
-    section("Folded, fused and lowered", DATA.rewrites.map(rewrite)),
+    section("Folded, fused and lowered", DATA.rewrites.map((rewrite) => rewriteRow(rewrite, app))),
     section("Timings", tuning && tuningRows(tuning)),
     section("HLO domains", DATA.modules.map(module), clusters.length && !DATA.modules.length && noModules),
     section("Notes", DATA.notes.map((note) => make("p.note", prose(note)))),
   ];
-}
-
-/** The nodes that hold every word, those with that very name first. */
-function search(query) {
-  const alias = Object.hasOwn(DATA.aliases, query) ? DATA.aliases[query] : "";
-  const wanted = query.toLowerCase().replace(/^\^|:\d+$/g, "");
-  const words = wanted.split(/\s+/);
-  const ranks = [[], [], [], [], []];
-  const rank = (node, name) => {
-    if (name === wanted && node.fate !== "unused") return 0;
-    if (node.fate === "unused" || node.reason === "RUNS_ONCE") return 4;
-    return name.endsWith(`/${wanted}`) ? 1 : words.includes(node.op.toLowerCase()) ? 2 : 3;
-  };
-  for (const node of GRAPHS.flatMap((graph) => graph.nodes)) {
-    const name = node.name.toLowerCase();
-    node.haystack ??= [name, node.op, node.origin, node.headline, node.detail].join("\n").toLowerCase();
-    if (node.graph.index === 0 && node.name === alias) ranks[0].push(node);
-    else if (!words.every((word) => node.haystack.includes(word))) continue;
-    else ranks[rank(node, name)].push(node);
-  }
-  return ranks.flat();
-}
-
-function setUpSearch(input, list, app) {
-  let found = [];
-  let active = 0;
-  const setOpen = (isOpen) => {
-    list.hidden = !isOpen;
-    input.setAttribute("aria-expanded", isOpen);
-  };
-  const point = (index) => {
-    active = (index + found.length) % found.length;
-    found.forEach((_, position) => list.children[position].setAttribute("aria-selected", position === active));
-    input.setAttribute("aria-activedescendant", found.length ? `result${active}` : "");
-    list.children[active]?.scrollIntoView({ block: "nearest" });
-  };
-  const choose = (node) => (setOpen(false), app.show(node));
-  const option = (node, index) => {
-    const where = node.graph.index ? ` · in ${node.graph.name}` : "";
-    const text = make("span.grow", make("span.name", make("bdi", node.name)));
-    text.append(make("small.ops", `${node.op} · ${node.headline}${where}`));
-    const element = make("li.row", make(`i.${toneOf(node)}`), text);
-    return Object.assign(element, { id: `result${index}`, role: "option", onclick: () => choose(node) });
-  };
-  const update = () => {
-    const query = input.value.trim();
-    const all = query ? search(query) : [];
-    found = all.slice(0, MOST_RESULTS);
-    const count = all.length > found.length ? `The first ${found.length} of ` : "";
-    const total = Object.assign(make("li.note", `${count}${plural(all.length, "node")}`), { role: "status" });
-    list.replaceChildren(...found.map(option), total);
-    setOpen(query !== "");
-    point(0);
-  };
-  input.addEventListener("input", update);
-  input.addEventListener("focus", update);
-  input.addEventListener("blur", () => setOpen(false));
-  list.addEventListener("mousedown", (event) => event.preventDefault()); // The input must keep the focus.
-  input.addEventListener("keydown", (event) => {
-    if (event.key === "ArrowDown" || event.key === "ArrowUp") point(active + (event.key === "ArrowUp" ? -1 : 1));
-    else if (event.key === "Enter" && found.length) choose(found[active]);
-    else if (event.key === "Escape") input.blur();
-    else return;
-    event.preventDefault();
-  });
 }

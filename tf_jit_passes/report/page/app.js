@@ -1,20 +1,27 @@
-// What is shown, and the controls that change it.
+// What is shown, and how it changes.
 
 // How many boxes may be visible at first, and after the button that opens a level.
 const FIRST_BOXES = 44;
 const MOST_BOXES = 1500;
+const LANDMARKS_KEPT = 20;
 
 const byId = (id) => document.getElementById(id);
 const keysAbove = (item) => (item.parent ? [item.parent.key, ...keysAbove(item.parent)] : []);
 
 class App {
   constructor() {
-    Object.assign(this, { stage: "after", marked: new Set(), pinned: new Set(), opened: new Map() });
+    Object.assign(this, { stage: "after", marked: new Set(), pinned: new Set(), opened: new Map(), history: [] });
     this.canvas = new Canvas(byId("canvas"), (item) => this.activate(item));
   }
 
   /** Shows a graph from its start. */
   view(graph, stage = this.stage) {
+    this.load(graph, stage);
+    this.draw();
+    this.canvas.begin();
+  }
+
+  load(graph, stage) {
     Object.assign(this, { graph, stage });
     const shows = (node) => byId("constants").checked || this.pinned.has(node) || !isQuiet(node, stage);
     this.tree = new Tree(graph, stage, shows);
@@ -25,8 +32,28 @@ class App {
     if (isNew) this.unfoldLargest();
     byId("graphs").value = graph.index;
     for (const id of ["before", "after"]) byId(id).setAttribute("aria-pressed", id === stage);
+  }
+
+  /** Draws again after a change, with what the user was looking at in the same place. */
+  keepingPlace(change) {
+    const { canvas, tree } = this;
+    const [items, marks] = [canvas.items, landmarks(canvas, this.selectedItem())];
+    change();
+    const mark = firstLandmarkIn(this.tree, marks);
+    if (this.tree !== tree) carryFolds(items, mark, this.tree, this.open);
     this.draw();
-    this.canvas.fit(ZOOM.readable);
+    mark ? returnTo(mark, canvas, this.tree, this.open) : canvas.begin();
+  }
+
+  restage(stage) {
+    this.keepingPlace(() => this.load(this.graph, stage));
+    if (this.selected) this.select(this.selected);
+  }
+
+  /** About a box, so that zooming in never ends on empty background. */
+  zoom(factor) {
+    const [mark] = landmarks(this.canvas, this.selectedItem());
+    mark ? this.canvas.zoom(factor, mark.x, mark.y) : this.canvas.zoom(factor);
   }
 
   /** The number of visible boxes, and the closed groups among them, the largest first. */
@@ -45,7 +72,7 @@ class App {
       const largest = closed.find((item) => !item.isAside);
       const isWorthIt = (item) =>
         total <= FIRST_BOXES / 2 || (item.cluster ? boxes < 8 && item === largest : 20 * item.leaves.length > total);
-      const fits = (item) => boxes + item.children.length <= FIRST_BOXES || (boxes < 12 && item === largest);
+      const fits = (item) => boxes + item.children.length <= FIRST_BOXES || (item === largest && (boxes < 12 || 2 * item.leaves.length > total));
       const next = closed.find((item) => !item.isAside && isWorthIt(item) && fits(item));
       if (!next) return;
       this.open.add(next.key);
@@ -59,7 +86,15 @@ class App {
 
   draw() {
     this.canvas.draw(this.tree, this.open);
-    this.canvas.highlight(this.selectedItem(), this.marked);
+    this.highlight();
+  }
+
+  /** A path's marks come before those of the row that is picked in the overview. */
+  highlight() {
+    const { selected, marked, picked } = this;
+    const box = this.selectedItem() ?? (selected && boxOf(selected, this.tree, this.open));
+    this.canvas.highlight(box, marked.size || !picked ? marked : picked.nodes, marked.size > 0);
+    byId("back").disabled = !this.history.length;
   }
 
   selectedItem() {
@@ -80,7 +115,7 @@ class App {
       panel.scrollTop = 0;
     }
     this.canvas.move(this.canvas.x + (this.canvas.svg.clientWidth - widthBefore) / 2, this.canvas.y);
-    this.canvas.highlight(this.selectedItem(), this.marked);
+    this.highlight();
   }
 
   dismiss() {
@@ -91,7 +126,9 @@ class App {
 
   activate(item) {
     const { canvas } = this;
-    if (item.node || item.cluster) this.select(item.node ?? DATA.clusters[item.cluster - 1]);
+    const subject = item.node ?? DATA.clusters[item.cluster - 1];
+    if (subject && this.selected && subject !== this.selected) this.remember();
+    if (subject) this.select(subject);
     if (!item.node) {
       const [x, y] = [item.left + item.width / 2, item.top];
       if (!this.open.delete(item.key)) this.open.add(item.key);
@@ -119,7 +156,31 @@ class App {
     return items;
   }
 
+  /** Call it before leaving a place, so that `back` can return there. */
+  remember() {
+    const { graph, stage, selected, canvas } = this;
+    const marks = landmarks(canvas, this.selectedItem()).slice(0, LANDMARKS_KEPT);
+    this.history.push({ graph, stage, selected, marks, open: [...this.open], scale: canvas.scale });
+  }
+
+  back() {
+    if (!this.history.length) return;
+    const { graph, stage, selected, marks, open, scale } = this.history.pop();
+    this.opened.set(`${graph.index} ${stage}`, new Set(open));
+    this.view(graph, stage);
+    this.select(selected);
+    const mark = firstLandmarkIn(this.tree, marks);
+    if (mark) this.canvas.move(0, 0, scale), returnTo(mark, this.canvas, this.tree, this.open);
+    if (this.selectedItem()) this.canvas.focus(this.selectedItem());
+  }
+
+  enter(graph) {
+    this.remember();
+    this.view(graph);
+  }
+
   show(node) {
+    this.remember();
     const [item] = this.reveal([node]);
     this.select(node);
     if (!item) return byId("details").focus(); // An inlined call is in neither picture.
@@ -128,6 +189,7 @@ class App {
   }
 
   showCluster(cluster) {
+    this.remember();
     if (this.graph.index !== cluster.graph || this.stage !== "after") this.view(GRAPHS[cluster.graph], "after");
     let item = [...this.tree.leafOf.values()].find((leaf) => leaf.node.cluster === cluster.number);
     while (item && !item.cluster) item = item.parent;
@@ -140,62 +202,25 @@ class App {
   mark(nodes) {
     this.marked = new Set(nodes);
     const items = this.reveal(nodes);
-    if (items.length) this.canvas.centre(items[Math.floor(items.length / 2)]);
+    if (items.length) this.canvas.frame(items);
   }
 
-  /** Keeps the selected node in sight if the stage has it. */
-  restage(stage) {
-    const { selected, graph } = this;
-    this.view(graph, stage);
-    if (selected?.graph !== graph || !selected[stage]) return;
-    this.canvas.centre(this.reveal([selected])[0]);
-    this.select(selected);
+  /** Marks the nodes of a row in the overview, and brings one into sight if none is. */
+  pick(picked) {
+    Object.assign(this, { picked, marked: new Set() });
+    const nodes = [...(picked?.nodes ?? [])];
+    const here = nodes.filter((node) => node.graph === this.graph);
+    if (nodes.length && !here.some((node) => this.tree.leafOf.has(node))) {
+      // They are in another graph or stage, or hidden as constants.
+      const { graph } = here[0] ?? nodes[0];
+      const own = nodes.filter((node) => node.graph === graph && node.after);
+      if (own.every((node) => isQuiet(node, "after"))) own.forEach((node) => this.pinned.add(node));
+      this.remember();
+      this.view(graph, "after");
+    }
+    this.highlight();
+    const boxes = nodes.map((node) => boxOf(node, this.tree, this.open)).filter(Boolean);
+    if (boxes.length && !boxes.some((box) => this.canvas.shows(box))) this.canvas.centre(boxes[0]);
+    Object.assign(byId("picked"), { hidden: !picked, textContent: picked?.label ?? "" });
   }
 }
-
-function start() {
-  const app = new App();
-  const { canvas } = app;
-  const refolded = (change) => () => (change(), app.draw(), canvas.fit(ZOOM.readable));
-  const actions = {
-    before: () => app.restage("before"),
-    after: () => app.restage("after"),
-    open: refolded(() => app.unfoldLevel()),
-    close: refolded(() => app.open.clear()),
-    in: () => canvas.zoom(ZOOM.step),
-    out: () => canvas.zoom(1 / ZOOM.step),
-    fit: () => canvas.fit(),
-    theme: () => {
-      const { style } = document.documentElement;
-      const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-      style.colorScheme = (style.colorScheme || preferred) === "dark" ? "light" : "dark";
-    },
-  };
-  for (const [id, action] of Object.entries(actions)) byId(id).addEventListener("click", action);
-  const keys = new Map(Object.entries({ b: actions.before, a: actions.after, 0: actions.fit, "-": actions.out }));
-  keys.set("+", actions.in).set("=", actions.in).set("Escape", () => app.dismiss());
-  keys.set("/", () => (byId("search").focus(), byId("search").select()));
-  document.addEventListener("keydown", (event) => {
-    const isTyping = event.target.matches("input[type=search], select");
-    if (isTyping || event.ctrlKey || event.metaKey || event.altKey || !keys.has(event.key)) return;
-    event.preventDefault();
-    const hadFocus = canvas.svg.contains(document.activeElement);
-    keys.get(event.key)();
-    const next = app.selectedItem() ?? canvas.items[0];
-    if (hadFocus && document.activeElement === document.body && next) canvas.focus(next);
-  });
-
-  const graphs = byId("graphs");
-  const label = (graph) => (graph.name ? `${graph.name}: ${graph.role}` : capital(graph.role));
-  graphs.append(...GRAPHS.map((graph) => new Option(label(graph).slice(0, 140), graph.index)));
-  graphs.hidden = GRAPHS.length < 2;
-  graphs.addEventListener("change", () => app.view(GRAPHS[graphs.value]));
-  byId("constants").addEventListener("change", () => app.restage(app.stage));
-  setUpSearch(byId("search"), byId("results"), app);
-  byId("overview").append(...overview(app).filter(Boolean));
-  app.view(GRAPHS[DATA.start]);
-  // A notebook may give the frame its size only later.
-  if (!canvas.svg.clientWidth) window.addEventListener("resize", () => canvas.fit(ZOOM.readable), { once: true });
-}
-
-start();
