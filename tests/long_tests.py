@@ -20,12 +20,14 @@ LONG = {
         "*/test_padding_rules.py::test_padding_never_shows[images",
         "*/test_padding_rules.py::test_an_op_that_would_show_padding",
     ],
-    "Whole Keras models, and further loops, on what smaller tests cover too": [
+    "Whole Keras models, and further loops and races, on what smaller tests cover too": [
         "*/test_backprop.py::test_masked_layers_train",
         "*/test_backprop.py::test_a_layer_trains_on_padded_lengths",
         "*/test_backprop.py::test_other_loops",
         "*/test_backprop.py::test_a_gradient_of_a_gradient",
         "*/test_function_ranges.py::test_a_keras_model",
+        "*/test_function_racing.py::test_a_plan_with_the_products_outside*[0.",
+        "*/test_function_racing.py::test_a_plan_with_the_products_outside*version",
     ],
     "The largest public graphs": [
         "test_corpus.py::*InceptionV3",

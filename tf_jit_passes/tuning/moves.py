@@ -25,6 +25,7 @@ class Move(NamedTuple):
 
 
 WHOLE, NO_CLUSTER = Move(_CLUSTERING, "", _WHOLE), Move(_CLUSTERING, "", "none")
+AROUND_KERNELS = Move(_CLUSTERING, "", "around_kernels")
 
 
 def with_timed(answers: Answers, questions: Iterable[Question]) -> Answers:

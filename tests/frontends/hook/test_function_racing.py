@@ -18,7 +18,7 @@ X = tensor(2, 3) / 4
 
 
 class Clock:
-    """Only calls of the two sides move it, each by its `seconds`."""
+    """Only calls of the sides move it, each by its `seconds`."""
 
     def __init__(self):
         self.now, self.calls, self.seconds = 0.0, Counter(), {"version": 0.5, "original": 0.25}
@@ -31,17 +31,22 @@ class Clock:
 
         return type("Side", (), {"call_preflattened": staticmethod(call)})
 
-    def watched(self, version=None, original=None, may_race=lambda: True, report=lambda *_: None):
-        return watch.Watched(
-            self.side("version", version), self.side("original", original), 1, may_race, report
-        )
+    def watched(self, version=None, original=None, report=lambda *_: None):
+        rival = watch.Rival(lambda: self.side("original", original), report)
+        return watch.Watched(self.side("version", version), [rival], 1)
+
+    def with_rivals(self, version, rivals, _):
+        def timed(name, rival):
+            return rival._replace(load=lambda: (found := rival.load()) and self.side(name, found))
+
+        return watch.Watched(self.side("version", version), map(timed, ("original", "around"), rivals), 1)
 
 
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
     monkeypatch.setattr(watch, "perf_counter", lambda: clock.now)
-    monkeypatch.setattr(versions, "Watched", lambda new, old, _, *rest: clock.watched(new, old, *rest))
+    monkeypatch.setattr(versions, "Watched", clock.with_rivals)
     return clock
 
 
@@ -96,6 +101,50 @@ def test_training_is_unchanged_and_the_decision_is_told(clock, original_seconds,
     assert (kept(report), report.cluster_count) == (("untouched", 0) if loses else ("estimated", 1))
     assert ("Nothing was faster" if loses else "Faster: 2.00x") in str(tf_jit_passes.explain(step))
     assert json.loads(plan.read_text())["decisions"][0].get("untouched", False) == loses
+
+
+@pytest.mark.parametrize(
+    ("original", "around", "winner"),
+    [(1, 0.25, "around"), (0.4, 0.25, "around"), (1, 0.8, "version"), (0.25, 0.4, "original")],
+)
+def test_a_plan_with_the_products_outside_is_timed_next(clock, original, around, winner, tmp_path):
+    def train(decorator, times):
+        weights = tf.Variable(tensor(3, 3) / 4)
+        step = decorator(
+            lambda x: weights.assign_add(polynomial(polynomial(x) / 4 @ weights)[:1] * tf.eye(3) / 1e4)
+        )
+        return call(step, times, X), step
+
+    clock.seconds, plan = {"version": 0.5, "original": original, "around": around}, tmp_path / "plan.json"
+    actual, step = train(tf_jit_passes.function(save_plan=plan), 560)
+    assert_same(train(tf.function, 560)[0], actual)
+    assert clock.calls["around"]
+    clock.calls.clear()
+    step(X)
+    assert clock.calls == {winner: 1}
+    names = {
+        "around": ("clustering: around_kernels", 2),
+        "version": ("estimated", 1),
+        "original": ("untouched", 0),
+    }
+    report = step.get_concrete_function(X).report
+    assert (kept(report), report.cluster_count) == names[winner]
+    assert report.tuning.speedup == pytest.approx(original / clock.seconds[winner] * (winner != "original"))
+    replayed = train(tf_jit_passes.function(plan=plan), 1)[1]
+    assert replayed.get_concrete_function(X).report.cluster_count == names[winner][1]
+
+
+def test_each_bucket_has_its_own_race(clock):
+    hooked, batches = (
+        tf_jit_passes.function(polynomial, ANY_ROWS),
+        [tensor(n, 3) / 4 for n in range(200, 212)],
+    )
+    for batch in batches * 24:
+        assert_same(polynomial(batch.numpy()), hooked(batch))
+    assert hooked.get_concrete_function().report.notes == [
+        "polynomial(up to 211,3) has 1 cluster.",
+        "After timing, polynomial(up to 211,3) runs the original trace, which was faster.",
+    ]
 
 
 def test_each_shape_has_its_own_race(clock):

@@ -100,6 +100,14 @@ def test_a_frequent_shape_among_them_is_not_padded():
     assert cluster.shapes == ["x:0[200,3]", "x:0[205,3]"]
 
 
+def test_exact_shapes_are_compiled_too_where_much_cannot_be_padded(monkeypatch):
+    monkeypatch.setattr(budget, "MOST_SHAPES", 2)
+    function = hook(lambda x: wave(tf.roll(x, 1, 0)), ANY_ROWS)
+    calls(function, EVEN * 3)
+    (cluster,) = function.get_concrete_function().plan.clusters
+    assert cluster.shapes == ["x:0[200,3]", "x:0[202,3]"]
+
+
 SOURCES = {
     "a slice": (lambda x: tf.tanh(x)[1:], True),
     "a product of sizes": (lambda x: tf.reshape(tf.tanh(x) @ tf.transpose(x), [-1]), True),

@@ -1,5 +1,7 @@
 """Sends one trace of a `tf.function` through the pipeline."""
 
+import threading
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -40,6 +42,8 @@ from tf_jit_passes.tf_internals.concrete_functions import (
 )
 from tf_jit_passes.verification.safety import is_seeded
 
+# Rewriting is pure Python, so threads would gain nothing from doing it side by side.
+rewriting = threading.RLock()
 # Nothing is compiled for this type of device, so the ops on a variable that may be anywhere stay out.
 _ANYWHERE = "/device:UNKNOWN:0"
 _GRADIENT = "_gradient_op_type"
@@ -81,6 +85,16 @@ class Rewriter:
     @property
     def name(self) -> str:
         return self.traced.name.removeprefix("__inference_").rpartition("_")[0]
+
+    def describe(self, specialization: Specialization, shapes: Shapes) -> str:
+        exact = "; ".join(",".join(map(str, sizes or ())) for sizes in shapes)
+        return f"{self.name}({specialization.bucket or exact})"
+
+    def warn(self, what: str, error: Exception) -> None:
+        where = " ".join(getattr(error, "__notes__", ()))
+        warnings.warn(
+            f"{self.traced.name} {what} failed: {error!r} {where}".rstrip(), RuntimeWarning, stacklevel=1
+        )
 
     @cached_property
     def fingerprint(self) -> str:

@@ -14,16 +14,14 @@ from tf_jit_passes.frontends.hook.rewrite import Draft, Rewriter, Specialization
 from tf_jit_passes.frontends.settings import Settings
 from tf_jit_passes.models.model import CannotRun
 from tf_jit_passes.protos.options_pb2 import Options
-from tf_jit_passes.protos.report_pb2 import Candidate, Tuning
 from tf_jit_passes.tf_internals.concrete_functions import Shapes
 from tf_jit_passes.tf_internals.error_text import cause_of
 from tf_jit_passes.tuning import plan_files
 from tf_jit_passes.tuning.deadline import Deadline
 from tf_jit_passes.tuning.decided import Decided
-from tf_jit_passes.tuning.duel import Pair, medians
 from tf_jit_passes.tuning.kernel_times import KernelTimer
 from tf_jit_passes.tuning.moves import Answers, with_timed
-from tf_jit_passes.tuning.result import ESTIMATED, UNTOUCHED, not_tuned, record_gain
+from tf_jit_passes.tuning.result import not_tuned
 from tf_jit_passes.tuning.runner import finishing, seconds_per_call
 from tf_jit_passes.tuning.search import search
 from tf_jit_passes.tuning.variant import TURN_SECONDS, Variant
@@ -88,19 +86,6 @@ class Decisions:
         asked = found.incumbents[0].questions if found.incumbents else ()
         answers = None if found.answers is None else with_timed(found.answers, asked)
         return Decided(answers, found.tuning, found.notes())
-
-
-def raced(call: str, original_wins: bool, pairs: Sequence[Pair], seconds: float) -> Decided:
-    """The outcome of a race on real calls, in which the original was the challenger."""
-    version, original = medians(pairs)
-    tuning = Tuning(seconds=seconds)
-    outcomes = (
-        [Candidate.KEPT, Candidate.OVERTAKEN] if original_wins else [Candidate.NOT_FASTER, Candidate.KEPT]
-    )
-    tuning.candidates.add(name=UNTOUCHED, outcome=outcomes[0], speedup=1)
-    tuning.candidates.add(name=ESTIMATED, outcome=outcomes[1], speedup=Pair(original, version).speedup)
-    record_gain(tuning, [call], original, () if original_wins else version)
-    return Decided(None if original_wins else {}, tuning)
 
 
 def _check_threads(options: Options) -> None:

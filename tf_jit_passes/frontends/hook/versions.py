@@ -1,10 +1,7 @@
 """Decides when a trace is rewritten, and which of its versions a call runs."""
 
 import copy
-import functools
-import threading
 import time
-import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -15,20 +12,20 @@ from tf_jit_passes.errors import InputError
 from tf_jit_passes.frontends.compile_limits import MOST_COUNTED, MOST_SHAPES, OFTEN
 from tf_jit_passes.frontends.hook.budget import Budget
 from tf_jit_passes.frontends.hook.ranges import Bucket, Ranges
-from tf_jit_passes.frontends.hook.rewrite import Draft, Rewriter, Specialization, Version, guessed
-from tf_jit_passes.frontends.hook.tune import raced
+from tf_jit_passes.frontends.hook.rewrite import Draft, Rewriter, Specialization, Version, guessed, rewriting
+from tf_jit_passes.frontends.hook.rivals import Rivals
 from tf_jit_passes.frontends.hook.watch import Watched
 from tf_jit_passes.frontends.settings import Settings
+from tf_jit_passes.protos.plan_pb2 import Reason
 from tf_jit_passes.protos.report_pb2 import Report
 from tf_jit_passes.report.wording import count
 from tf_jit_passes.tf_internals.concrete_functions import Runnable, Shapes, Traced, is_saving, redirect
 from tf_jit_passes.tf_internals.polymorphic_functions import enclosing_owner
 from tf_jit_passes.tuning.decided import Decided
-from tf_jit_passes.tuning.duel import Pair
 from tf_jit_passes.tuning.result import not_tuned
 
-# Rewriting is pure Python, so threads would gain nothing from doing it side by side.
-_lock = threading.RLock()
+# Where ops that cannot be padded do this share of the work, exact shapes are compiled as well.
+_MUCH_UNPADDED = 0.1
 _PRIVATE_STATE = (
     "a change of version would restart its seeded random ops; tune=True times it before its first call"
 )
@@ -51,8 +48,8 @@ class Versions:
     def __init__(self, traced: Traced, budget: Budget) -> None:
         self._original, self._budget = traced.original, budget
         self._rewriter = Rewriter(traced, budget.takes_over)
-        # By specialization, and by whether it had been decided, and timed.
-        self._built: dict[tuple[Specialization, bool, bool], Version] = {}
+        # By specialization, and by whether it had been decided, and how many plans had been timed.
+        self._built: dict[tuple[Specialization, bool, int], Version] = {}
         self._running: dict[Shapes, Runnable] = {}
         # Set where a single version must serve every call.
         self._only: Runnable | None = None
@@ -60,10 +57,11 @@ class Versions:
         self._call_count = 0
         self._ranges = Ranges()
         self._padded: dict[Bucket, Runnable] = {}
+        self._pads_well = True
         # The shapes that the budget has paid for.
         self._admitted: set[Shapes] = set()
         # What the report has to say about buckets and races, besides that of the first shapes.
-        self._notes: dict[str, None] = {}
+        self._notes: dict[object, str] = {}
 
     def for_call(self, shapes: Shapes, values: Sequence[Any]) -> Runnable:
         return self._only or self._running.get(shapes) or self._meet(shapes, values)
@@ -72,7 +70,7 @@ class Versions:
         outer = enclosing_owner()
         if outer and self._budget.decides_like(outer):
             return self._original  # Rewritten as part of the outer function, clusters can cross the call.
-        with _lock:
+        with rewriting:
             if is_saving():
                 return self.for_inspection()
             if not all(map(is_complete, shapes)):
@@ -89,7 +87,7 @@ class Versions:
 
     def replay(self, watch: Callable[[Settings], Settings]) -> Report:
         """Rewrites again what `report` describes, under the settings that `watch` makes of ours."""
-        with _lock:
+        with rewriting:
             shapes = self._expected()
             decided = self._budget.decisions.find(self._rewriter, shapes[0])
             draft = self._draft(self._specialize(shapes), watch(self._budget.settings), decided)
@@ -98,18 +96,18 @@ class Versions:
     def _with_notes(self, report: Report) -> Report:
         if self._notes:
             report = copy.copy(report)
-            report.notes.extend(list(self._notes))
+            report.notes.extend(list(self._notes.values()))
         return report
 
     def _general(self) -> Version:
         """The version that takes any call, with every shape that is compiled so far behind its guards."""
-        with _lock:
+        with rewriting:
             shapes = self._expected()
             return self._version(self._specialize(shapes, portable=is_saving()), shapes[0])
 
     def _meet(self, shapes: Shapes, values: Sequence[Any]) -> Runnable:
         rewriter = self._rewriter
-        with _lock:
+        with rewriting:
             if self._only:
                 return self._only
             # Whether XLA takes a loop or conditional depends on the shapes, so each gets its own plan.
@@ -120,7 +118,7 @@ class Versions:
                 guarded = self._specialize([shapes])
                 self._only = self._first_version(guarded, shapes, values) if is_admitted else self._original
                 if self._only is not self._original and self._budget.is_open_to_racing():
-                    self._notes[not_tuned(_PRIVATE_STATE)] = None
+                    self._notes[_PRIVATE_STATE] = not_tuned(_PRIVATE_STATE)
                 return self._only
             if len(self._calls) >= MOST_COUNTED:
                 self._calls.clear()
@@ -128,8 +126,7 @@ class Versions:
             self._calls[shapes] += 1
             self._call_count += 1
             # A shape that has a large share of the calls is worth a version without padding.
-            is_frequent = self._calls[shapes] >= max(OFTEN, self._call_count / MOST_SHAPES)
-            if is_frequent:
+            if self._calls[shapes] >= max(OFTEN, self._pads_well * self._call_count / MOST_SHAPES):
                 self._admit(shapes)
             if shapes not in self._admitted and (padded := self._padded_version(shapes, values)):
                 return padded
@@ -150,8 +147,11 @@ class Versions:
                 return self._original if self._ranges.calls[bucket] < OFTEN else None
             specialization = Specialization((bucket.shapes,), bucket=bucket)
             self._padded[bucket] = self._start(specialization, bucket.shapes, values)
-            clusters = self._version(specialization, bucket.shapes).report.cluster_count
-            self._notes[f"{self._call_text(specialization)} has {count(clusters, 'cluster')}."] = None
+            report = self._version(specialization, bucket.shapes).report
+            call = self._rewriter.describe(specialization, bucket.shapes)
+            self._notes[bucket] = f"{call} has {count(report.cluster_count, 'cluster')}."
+            unpadded = sum(group.share for group in report.reasons if group.reason == Reason.SHOWS_PADDING)
+            self._pads_well &= unpadded < _MUCH_UNPADDED
         return None if self._padded[bucket] is self._original else self._padded[bucket]
 
     def _start(self, specialization: Specialization, shapes: Shapes, values: Sequence[Any]) -> Runnable:
@@ -159,42 +159,11 @@ class Versions:
         version = self._first_version(specialization, shapes, values)
         if version is self._original or not self._budget.is_open_to_racing():
             return version
-        may_race = functools.partial(self._may_race, specialization)
-        report = functools.partial(self._end_race, specialization, shapes)
-        return Watched(version, self._original, time.perf_counter() - start, may_race, report)
-
-    def _may_race(self, specialization: Specialization) -> bool:
-        with _lock:
-            try:
-                why = self._rewriter.obstacle_to_racing(specialization, self._budget.settings)
-            except Exception as error:
-                self._warn("is not timed, as inspecting it", error)
-                return False
-            if why:
-                self._notes[not_tuned(why)] = None
-            return not why
-
-    def _end_race(
-        self,
-        specialization: Specialization,
-        shapes: Shapes,
-        original_wins: bool,
-        pairs: Sequence[Pair],
-        seconds: float,
-    ) -> None:
-        call = self._call_text(specialization, shapes)
-        with _lock:
-            if specialization.bucket or shapes != self._expected()[0]:
-                kept = "the original trace, which was faster" if original_wins else "its rewritten version"
-                self._notes[f"After timing, {call} runs {kept}."] = None
-            try:
-                self._budget.decisions.add(self._rewriter, shapes, raced(call, original_wins, pairs, seconds))
-            except OSError as error:  # The call has had its effects, so it must still return.
-                self._warn("was timed, but saving its plan", error)
-
-    def _call_text(self, specialization: Specialization, shapes: Shapes = ()) -> str:
-        exact = "; ".join(",".join(map(str, sizes or ())) for sizes in shapes)
-        return f"{self._rewriter.name}({specialization.bucket or exact})"
+        is_in_report = not specialization.bucket and shapes == self._expected()[0]
+        rivals = Rivals(
+            self._rewriter, self._budget, specialization, shapes, version, self._notes, not is_in_report
+        )
+        return Watched(version, rivals.in_order(), time.perf_counter() - start)
 
     def _admit(self, shapes: Shapes, calls: int = OFTEN) -> bool:
         # A flat signature lets any shape through, and the original decides what comes of that.
@@ -228,20 +197,21 @@ class Versions:
         except (InputError, OSError):
             raise
         except Exception as error:
-            self._warn("is not tuned, as timing it", error)
+            self._rewriter.warn("is not tuned, as timing it", error)
         return self._version(specialization, shapes).runnable
 
     def _version(self, specialization: Specialization, shapes: Shapes) -> Version:
         """It gets the answers that were found for `shapes`."""
         settings, decided = self._budget.settings, self._budget.decisions.find(self._rewriter, shapes)
-        key = specialization, decided is not None, decided is not None and decided.tuning is not None
+        timed = len(decided.tuning.candidates) if decided and decided.tuning else 0
+        key = specialization, decided is not None, timed
         if key not in self._built:
             try:
                 self._built[key] = self._rewriter.register(self._draft(specialization, settings, decided))
             except InputError:
                 raise
             except Exception as error:  # A fault of ours must not end a run that works without us.
-                self._warn("runs unchanged, as rewriting it", error)
+                self._rewriter.warn("runs unchanged, as rewriting it", error)
                 self._built[key] = self._rewriter.register(self._rewriter.original(settings))
         return self._built[key]
 
@@ -251,8 +221,3 @@ class Versions:
         draft = self._rewriter.draft(specialization, settings.answered(decided.answers))
         decided.record(draft.report, self._rewriter.fingerprint, draft.questions)
         return draft
-
-    def _warn(self, what: str, error: Exception) -> None:
-        where = " ".join(getattr(error, "__notes__", ()))
-        message = f"{self._original.name.decode()} {what} failed: {error!r} {where}".rstrip()
-        warnings.warn(message, RuntimeWarning, stacklevel=1)

@@ -1,62 +1,62 @@
-"""Races a version that has become hot against the original trace, on the program's own calls."""
+"""Races a version that has become hot against its rivals, on the program's own calls."""
 
 import statistics
 import threading
 from collections.abc import Callable, Sequence
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tf_jit_passes.tf_internals.concrete_functions import Runnable
 from tf_jit_passes.tuning.duel import Pair, SequentialTest
 
-# The race starts when it would add at most 2% to the time that the version has run for. It costs the
-# original's first call, which is taken to last as long as rewriting did, and a few slower calls.
+# A race starts when it would add at most 2% to the time that the function has run for. The original costs
+# its first call, which is taken to last as long as rewriting did. A later rival must be compiled too.
 _PATIENCE, _LEAST_SETUP_SECONDS, _FEWEST_CALLS = 50, 0.05, 200
 # A turn's first call refills the caches, so it counts only if it is as long as this.
 _TURN_SECONDS, _LONG_CALL_SECONDS = 0.01, 0.2
-_VERSION, _ORIGINAL = 0, 1
+_HOLDER, _RIVAL = 0, 1
 
-# Gets whether the original has won, the turns in which it is the challenger, and the seconds that they took.
-Verdict = Callable[[bool, Sequence[Pair], float], None]
+
+class Rival(NamedTuple):
+    # It is called when the race is due. None ends all racing.
+    load: Callable[[], Runnable | None]
+    # Gets whether the rival has won, the turns, and the seconds that they took.
+    report: Callable[[bool, Sequence[Pair], float], None]
 
 
 class Watched:
-    """Stands in for a version. Each call runs exactly once, in the version or in the original."""
+    """Stands in for a version. Each call runs exactly once, in the fastest so far or in its rival."""
 
-    def __init__(
-        self,
-        version: Runnable,
-        original: Runnable,
-        rewriting_seconds: float,
-        may_race: Callable[[], bool],
-        report: Verdict,
-    ) -> None:
-        """`may_race` is asked once, when the version has become hot."""
-        self._sides = version.call_preflattened, original.call_preflattened
-        self._may_race, self._report = may_race, report
-        self._calls_left = _FEWEST_CALLS
-        self._seconds_left = _PATIENCE * max(rewriting_seconds, _LEAST_SETUP_SECONDS)
-        self.call_preflattened: Callable[[Sequence[Any]], Any] = self._first_call
+    def __init__(self, version: Runnable, rivals: Sequence[Rival], rewriting_seconds: float) -> None:
+        self._sides = [version.call_preflattened] * 2
+        self._rivals, self._setup_seconds = list(rivals), max(rewriting_seconds, _LEAST_SETUP_SECONDS)
         # Held by the one thread whose call is being timed.
         self._timing = threading.Lock()
+        self._wait_for_race()
+        self.call_preflattened: Callable[[Sequence[Any]], Any] = self._first_call
+
+    def _wait_for_race(self) -> None:
+        self._calls_left, self._seconds_left = _FEWEST_CALLS, _PATIENCE * self._setup_seconds
         self._has_started, self._spent = False, 0.0
-        self._side, self._is_cold = _ORIGINAL, True
+        self._side, self._is_cold = _HOLDER, True
         self._turn: list[float] = []
         self._turns: dict[int, float] = {}
         self._pairs: list[Pair] = []
-        # The original stays for good, so it must win twice.
-        self._tests = [SequentialTest(is_short=True), SequentialTest(is_short=True)]
+        self._tests: list[SequentialTest] = []
+        self.call_preflattened = self._count if self._rivals else self._sides[_HOLDER]
 
     def _first_call(self, args: Sequence[Any]) -> Any:
         """It compiles, which is no sign of a hot function."""
-        self.call_preflattened = self._count
-        return self._sides[_VERSION](args)
+        self.call_preflattened, start = self._count, perf_counter()
+        outputs = self._sides[_HOLDER](args)
+        self._setup_seconds += perf_counter() - start
+        return outputs
 
     def _count(self, args: Sequence[Any]) -> Any:
         start = perf_counter()
-        outputs = self._sides[_VERSION](args)
+        outputs = self._sides[_HOLDER](args)
         self._seconds_left -= perf_counter() - start
         self._calls_left -= 1
         if self._seconds_left <= 0 and self._calls_left <= 0:
@@ -66,9 +66,13 @@ class Watched:
     def _start(self) -> None:
         if self._timing.acquire(blocking=False):
             try:
-                if not self._has_started:
-                    self._has_started = True
-                    self.call_preflattened = self._race if self._may_race() else self._sides[_VERSION]
+                if not self._has_started and self._rivals and self._calls_left <= 0:
+                    self._has_started, self.call_preflattened = True, self._sides[_HOLDER]
+                    if rival := self._rivals[0].load():
+                        self._sides[_RIVAL], self._side = rival.call_preflattened, _RIVAL
+                        # A rival that wins stays, so it must win twice.
+                        self._tests = [SequentialTest(is_short=True), SequentialTest(is_short=True)]
+                        self.call_preflattened = self._race
             finally:
                 self._timing.release()
 
@@ -89,7 +93,7 @@ class Watched:
 
     def _add(self, seconds: float) -> None:
         self._spent += seconds
-        if self._is_cold:  # TensorFlow has only now prepared the original.
+        if self._is_cold:  # TensorFlow has only now prepared the rival.
             self._is_cold = False
             return
         self._turn.append(seconds)
@@ -101,14 +105,15 @@ class Watched:
             self._side = 1 - self._side
             return
         # The side that went second now goes first.
-        self._pairs.append(Pair([self._turns.pop(_VERSION)], [self._turns.pop(_ORIGINAL)]))
+        self._pairs.append(Pair([self._turns.pop(_HOLDER)], [self._turns.pop(_RIVAL)]))
         wins = self._tests[-1].add(self._pairs[-1].speedup)
         if wins is not None:
             self._tests = self._tests[:-1] if wins else []
         if not self._tests:
-            self._side = _ORIGINAL if wins else _VERSION
-            self.call_preflattened = self._sides[self._side]
-            self._report(bool(wins), self._pairs, self._spent)
+            self._sides = [self._sides[_RIVAL if wins else _HOLDER]] * 2
+            rival, pairs, spent = self._rivals.pop(0), self._pairs, self._spent
+            self._wait_for_race()
+            rival.report(bool(wins), pairs, spent)
 
 
 def _wait_for_devices() -> None:
