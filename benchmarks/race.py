@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks.harness import tables
 from benchmarks.harness.arguments import available, make_parser, store_of
-from benchmarks.harness.contenders import INSTALLED, PLAIN, STOCK
+from benchmarks.harness.contenders import DEFAULT_MODES, PLAIN, STOCK
 from benchmarks.harness.field import Field
 from benchmarks.harness.results import Row, Rows, by_group, write_json
 from benchmarks.workloads import WORKLOADS, Workload
@@ -94,7 +94,8 @@ def report(rows: Rows) -> str:
         ]
     if len(groups) > 1:
         sections += ["All groups together:", tables.score_table(rows)]
-    sections += [tables.preparation_table(rows), tables.differences(rows), tables.failures(rows)]
+    sections += [tables.precision_table(rows), tables.preparation_table(rows)]
+    sections += [tables.differences(rows), tables.failures(rows)]
     return "\n\n".join(filter(None, sections))
 
 
@@ -107,7 +108,7 @@ def _figure_of(rows: Rows) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = make_parser("race", __doc__, WORKLOADS, INSTALLED)
+    parser = make_parser("race", __doc__, WORKLOADS, DEFAULT_MODES)
     parser.add_argument(
         "--seconds", type=float, default=2.0, help="timing for each contender and workload (default: 2)"
     )

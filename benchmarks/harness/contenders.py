@@ -1,10 +1,11 @@
 """The ways of running a workload that we compare."""
 
 import importlib.util
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 # How a converter's last line starts when the model is beyond it.
 DOES_NOT_CONVERT = "it does not convert"
+FLOAT32 = "float32"
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Contender:
     freezes: bool = False  # `--freeze`, which means nothing to a training step
     tunes: bool | None = None  # True for `--tune`, and False for `--no-tune`
     compiles: bool = True  # False for `--no-xla`
+    precision: str = FLOAT32
     plugin: bool = False  # `tf_jit_passes.enable()`
     # The class that runs it. The module of another runtime, which only serves, is also its converter.
     runner: str = "benchmarks.harness.tensorflow_runner:TensorFlowRunner"
@@ -58,6 +60,12 @@ ONNX_RUNTIME = Contender(
 )
 # What a user could run instead of ours.
 PEERS = [*STOCK, OPENVINO, ONNX_RUNTIME]
+# These change the results, so they run only when they are named, and count as nobody's peer.
+NARROW = [
+    *(Contender(name, rewrites=True, freezes=True, precision=name) for name in ("bfloat16", "int8")),
+    replace(ONNX_RUNTIME, name="onnxruntime_int8", precision="int8"),
+]
 
-CONTENDERS = {contender.name: contender for contender in [PLAIN, COPY, *STOCK, *OURS, *PEERS]}
+CONTENDERS = {contender.name: contender for contender in [PLAIN, COPY, *STOCK, *OURS, *PEERS, *NARROW]}
 INSTALLED = [name for name, each in CONTENDERS.items() if all(map(importlib.util.find_spec, each.packages))]
+DEFAULT_MODES = [name for name in INSTALLED if CONTENDERS[name] not in NARROW]

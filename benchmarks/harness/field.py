@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from benchmarks.harness.contenders import PLAIN, Contender
+from benchmarks.harness.contenders import FLOAT32, PLAIN, Contender
 from benchmarks.harness.results import Result, Row
 from benchmarks.harness.store import Store
 from benchmarks.harness.worker import CORES, worker_for
@@ -43,6 +43,7 @@ class Field:
             name: Result(
                 failure=failures.get((workload.name, name)),
                 callers=self.callers,
+                size_share=self.store.size_share(workload, contender),
                 **self.store.cost(workload, contender),
             )
             for name, contender in self._contenders.items()
@@ -74,7 +75,8 @@ class Field:
             return
         for name, answer in answers.items():
             if answer:
-                self.row[name].compare(answers[PLAIN.name][1], answer[1])
+                result, is_narrow = self.row[name], self._contenders[name].precision != FLOAT32
+                (result.measure_error if is_narrow else result.compare)(answers[PLAIN.name][1], answer[1])
 
     def _together(self, step: Callable[[str], object], names: Sequence[str] | None = None) -> None:
         """What is not timed may share the cores."""

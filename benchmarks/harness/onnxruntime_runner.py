@@ -1,4 +1,4 @@
-"""Runs a model in ONNX Runtime, in float32. As a program, it converts one: MODEL SAMPLES FOLDER."""
+"""Runs a model in ONNX Runtime. As a program, it converts one: MODEL SAMPLES FOLDER [--int8]."""
 
 import functools
 import json
@@ -78,7 +78,14 @@ class _Erfc:
         graph.replace_inputs(node, [make("Erf", negated), constant("one", 1)])
 
 
-def convert(model: Path, samples: Path, folder: Path) -> None:
+def _quantize(path: Path) -> None:
+    """Its dynamic quantization with the defaults, which like ours needs no calibration."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(path, path)
+
+
+def convert(model: Path, samples: Path, folder: Path, quantizes: bool) -> None:
     onnxruntime = _import_onnxruntime()
     from tf2onnx import convert, handler, tf_loader
 
@@ -99,6 +106,8 @@ def convert(model: Path, samples: Path, folder: Path) -> None:
             if dimension.dim_param
         }
         (folder / "model.onnx").write_bytes(converted.SerializeToString())
+        if quantizes:
+            _quantize(folder / "model.onnx")
         (folder / "dimensions.json").write_text(json.dumps(dimensions))
         _bind(onnxruntime, folder, [read_samples(samples)])  # The converter copies the ops that it lacks.
     except (OSError, MemoryError):  # no fault of the model
@@ -108,4 +117,4 @@ def convert(model: Path, samples: Path, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    convert(*map(Path, sys.argv[1:]))
+    convert(*map(Path, sys.argv[1:4]), quantizes="--int8" in sys.argv[4:])

@@ -27,6 +27,8 @@ class Result:
     load_seconds: float | None = None
     peak_megabytes: float | None = None
     difference: float | None = None  # from plain TensorFlow's outputs
+    error: float | None = None  # takes its place in a lower precision
+    size_share: float | None = None  # of the original, on disk
     failure: str | None = None
     callers: int = 1  # With several, `seconds` is the inverse of their throughput.
     in_session: bool = False
@@ -40,6 +42,19 @@ class Result:
             self.difference = max(difference, self.difference or 0.0)
         if difference > TOLERANCE:
             self.failure = f"outputs differ from plain TensorFlow's by {difference:.1e}"
+
+    def measure_error(self, expected: dict[str, np.ndarray], actual: dict[str, np.ndarray]) -> None:
+        """For a lower precision: the error of the worst output, as `--max-error` defines it."""
+        if math.isinf(output_difference(expected, actual)):
+            self.failure = "outputs have another shape or type than plain TensorFlow's, or are not finite"
+            return
+        self.error = max(_error(want, actual[name]) for name, want in expected.items())
+
+
+def _error(want: np.ndarray, got: np.ndarray) -> float:
+    if want.dtype.kind != "f":
+        return float(np.mean(want != got))
+    return float(np.linalg.norm(want - got)) / (float(np.linalg.norm(want)) or 1.0)
 
 
 Row = dict[str, Result]  # by contender

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.harness.contenders import DOES_NOT_CONVERT, INSTALLED, Contender
+from benchmarks.harness.contenders import DOES_NOT_CONVERT, FLOAT32, INSTALLED, Contender
 from benchmarks.harness.worker import CORES, run_module, worker_for
 from benchmarks.workloads import WORKLOADS, Workload
 from benchmarks.workloads.cache import DEFAULT_CACHE, is_cached
@@ -48,6 +48,14 @@ class Store:
         """The fields of a `Result` that say what preparing took. Replaying a plan leaves them alone."""
         path = self._folder(workload, contender) / "cost.json"
         return json.loads(path.read_text()) if path.exists() else {}
+
+    def size_share(self, workload: Workload, contender: Contender) -> float | None:
+        """The bytes of its model over those of the original. None where there is no such model."""
+        own, original = (
+            sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+            for folder in (self.model(workload, contender), self.original(workload))
+        )
+        return own / original if own and original else None
 
     def build(self, workload: Workload) -> None:
         """Exports the original, unless it is there. Raises `ProcessError` if that cannot be done."""
@@ -91,6 +99,8 @@ class Store:
         return is_timed and (self.reuse == "nothing" or not self.plan(workload, contender).exists())
 
     def _prepare(self, workload: Workload, contender: Contender) -> None:
+        if workload.trains and contender.precision != FLOAT32:
+            raise ProcessError(f"{contender.precision} is for stored models")
         if contender.packages:
             self._convert(workload, contender)
         elif workload.trains:
@@ -113,8 +123,9 @@ class Store:
         _empty(folder)
         owner = WORKLOADS[workload.model_of] if workload.model_of else workload
         module = contender.runner.partition(":")[0]
+        narrow = [f"--{contender.precision}"] * (contender.precision != FLOAT32)
         try:
-            done = run_module(module, self.original(owner), self.samples(owner), unfinished)
+            done = run_module(module, self.original(owner), self.samples(owner), unfinished, *narrow)
         except ProcessError as error:
             if str(error).startswith(DOES_NOT_CONVERT):  # A crash may not come again, but this will.
                 refusal.write_text(str(error))
@@ -135,6 +146,7 @@ class Store:
         replays = contender.is_timed and not self._must_time(workload, contender)
         flags: list[object] = ["--samples", self.samples(workload), *["--freeze"] * contender.freezes]
         flags += ["--no-xla"] * (not contender.compiles)
+        flags += ["--precision", contender.precision] * (contender.precision != FLOAT32)
         if replays:
             flags += ["--plan", self.plan(workload, contender)]
             shutil.rmtree(model, ignore_errors=True)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
 
-from benchmarks.harness.contenders import CONTENDERS, COPY, JIT_COMPILE, PLAIN
+from benchmarks.harness.contenders import CONTENDERS, COPY, JIT_COMPILE, NARROW, PLAIN
 from benchmarks.harness.results import (
     Row,
     Rows,
@@ -36,11 +36,16 @@ GROUP_TITLES = {
 # A contender's figure in one row, if it has one.
 Ratio = Callable[[Row, str], float | None]
 
+# Those of a CPU's features that decide the speed of products, above all in a lower precision.
+_FEATURES = ("avx2", "avx512f", "avx_vnni", "avx512_vnni", "avx512_bf16", "amx_int8", "amx_bf16")
+
 
 def machine(onednn: str | None = None) -> str:
     """The hardware and versions, which every published figure needs beside it."""
     cpuinfo = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    model = re.search(r"model name\s*: (.+)", text)
+    features = " ".join(feature for feature in _FEATURES if feature in text.split()) or "no AVX2"
     packages = sorted(
         {
             f"{package.name} {package.version}"
@@ -50,7 +55,7 @@ def machine(onednn: str | None = None) -> str:
         reverse=True,
     )
     return (
-        f"{model[1] if model else platform.machine()}, {CORES} cores, {platform.system()}, "
+        f"{model[1] if model else platform.machine()} ({features}), {CORES} cores, {platform.system()}, "
         f"Python {platform.python_version()}, {', '.join(packages)}, "
         f"oneDNN {'on' if has_onednn() else 'off'} by default{f' and {onednn} in this run' if onednn else ''}"
     )
@@ -102,6 +107,18 @@ def traffic_table(rows: Rows) -> str:
     names = contenders_in(rows)
     lines = [[WORKLOADS[key].title, *(cell(row, name) for name in names)] for key, row in rows.items()]
     return markdown(["p95, and warm-up", *names], lines) if rows else ""
+
+
+def precision_table(rows: Rows) -> str:
+    """What a lower precision costs and saves."""
+
+    def cell(row: Row, name: str) -> str:
+        error, share = figure(row, name, "error"), figure(row, name, "size_share")
+        return "failed" * (name in row) if error is None else f"{error:.3f}, {share:.2f}"
+
+    names = [name for name in contenders_in(rows) if CONTENDERS[name] in NARROW]
+    lines = [[WORKLOADS[key].title, *(cell(row, name) for name in names)] for key, row in rows.items()]
+    return markdown(["Error, and share of the size on disk", *names], lines) if names else ""
 
 
 def preparation_table(rows: Rows) -> str:

@@ -20,9 +20,8 @@ class Servable:
     draw: Draw
     variables: Sequence[tf.Variable] = ()  # those that the function reads
 
-    def export(self, folder: Path, requests: int = 0) -> None:
-        """Writes `model/` and the inputs, and checks what was written."""
-        path = str(folder / "model")
+    def save(self, folder: Path) -> None:
+        path = str(folder)
         if isinstance(self.model, keras.Model):
             self.model.export(path, verbose=False)
         elif isinstance(self.model, Path):
@@ -32,6 +31,11 @@ class Servable:
             module.weights = list(self.variables)
             module.serve = self.model
             tf.saved_model.save(module, path, signatures=module.serve)
+
+    def export(self, folder: Path, requests: int = 0) -> None:
+        """Writes `model/` and the inputs, and checks what was written."""
+        path = str(folder / "model")
+        self.save(folder / "model")
         rng = np.random.default_rng(0)
         write_inputs(folder, self.draw, requests, rng)
         samples = read_samples(folder / ("samples" if requests else "samples.npz"))

@@ -144,6 +144,27 @@ def test_traffic_is_timed_and_compared_on_other_requests_than_the_samples(
     assert "| p95, and warm-up | plain |" in race.report({"mix": row})
 
 
+def test_a_lower_precision_reports_its_error_and_its_size(tmp_path: Path) -> None:
+    table = tf.Variable(np.random.default_rng(0).normal(size=(4000, 64)).astype(np.float32))
+    modes = [name for name in ("int8", "onnxruntime_int8") if name in INSTALLED]
+    function = tf.function(
+        lambda x: {"y": tf.gather(table, x)}, input_signature=[tf.TensorSpec([None], tf.int32, "x")]
+    )
+    (tmp_path / OPTIONS.name).mkdir()
+    servable = Servable(function, lambda rng: {"x": rng.integers(0, 4000, 8, np.int32)}, [table])
+    servable.export(tmp_path / OPTIONS.name)
+    # Without timing, since the table must be narrow whatever the machine does.
+    contenders = [dataclasses.replace(CONTENDERS[name], tunes=False) for name in modes]
+
+    with Field(contenders, Store(tmp_path)) as field:
+        row = race.race(field, OPTIONS, seconds=0)
+
+    for result in map(row.get, modes):
+        assert result.failure is None
+        assert 1e-3 < result.error < 0.05 and result.size_share < 0.35
+    assert "| Error, and share of the size on disk | int8 |" in race.report({OPTIONS.name: row})
+
+
 def test_a_timed_plan_is_replayed_and_keeps_the_cost_of_timing_it(field: Field) -> None:
     frozen, store = CONTENDERS["frozen"], dataclasses.replace(field.store, reuse="plans")
     files = store.plan(OPTIONS, frozen), store.model(OPTIONS, frozen) / "saved_model.pb"

@@ -48,3 +48,8 @@ def test_made_up_inputs_must_keep_their_errors_and_be_roughly_right():
     others = [call([1.0], [1.2]), call([1.0], [2.0]), sampled[0]._replace(expected=failed)]
     verdicts = [judge_accuracy(sampled, [other], 0.05).verdict for other in others]
     assert verdicts == [Verdict.SAME, Verdict.DIFFERENT, Verdict.DIFFERENT]
+
+
+def test_where_the_samples_fail_the_budget_holds_for_made_up_inputs():
+    failed = CallResult({}, tf.errors.InvalidArgumentError(None, None, "out of range"))
+    assert judge_accuracy([Call({}, failed, failed)], [call([1.0], [1.2])], 0.05).verdict == Verdict.DIFFERENT

@@ -32,6 +32,7 @@ class Call(NamedTuple):
 def judge_accuracy(sampled: Sequence[Call], made_up: Sequence[Call], max_error: float) -> Check:
     """The budget holds for the samples. Only where there are none does it hold for made-up inputs."""
     calls = [*sampled, *made_up]
+    sampled = [call for call in sampled if not call.expected.error]
     check = Check(calls=len(calls), verdict=Verdict.SAME, accuracies=accuracies(sampled or made_up))
     faults = [error_mismatch([call.expected for call in calls], [call.actual for call in calls])]
     faults += (_describe(found, max_error) for found in check.accuracies)
@@ -40,7 +41,7 @@ def judge_accuracy(sampled: Sequence[Call], made_up: Sequence[Call], max_error: 
         gross = (_describe(found, max(max_error, _GROSS_ERROR)) for found in accuracies(floats, True))
         faults += (f"on made-up inputs, {fault}" for fault in gross if fault)
     else:
-        check.detail = "no sample is for it, so its inputs were made up"
+        check.detail = "no sample gives a result for it, so its inputs were made up"
     if fault := next(filter(None, faults), None):
         check.verdict, check.detail = Verdict.DIFFERENT, fault
     return check

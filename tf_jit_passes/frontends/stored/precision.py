@@ -86,7 +86,8 @@ def lowered(request: Request, settle_exactly: Callable[[Request], Settled]) -> S
     options = request.settings.options
     exact = settle_exactly(request.with_settings(request.settings.with_options(precision=FLOAT32)))
     if exact.attempt.report.verification.verdict != Verdict.SAME:
-        why = next(check.detail for check in exact.attempt.report.verification.checks)
+        checks = exact.attempt.report.verification.checks
+        why = next((check.detail for check in checks if check.verdict != Verdict.SAME), "nothing can be run")
         raise InputError(f"--precision {options.precision} needs to measure its error, but {why}")
     request = request.with_settings(dataclasses.replace(exact.request.settings, options=options))
     if not all(withdrawal.action for withdrawal in request.settings.withdrawals):
