@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from tf_jit_passes.analysis import describe, is_compiled_call
 from tf_jit_passes.graph import Graph, Node, Tensor, is_weights
-from tf_jit_passes.ops import cost, kinds
+from tf_jit_passes.ops import attributes, cost, kinds
 from tf_jit_passes.passes.core import OFF, ON, Cluster, Context, Feature, GraphPlan, Objection, declare
 from tf_jit_passes.protos.plan_pb2 import Reason
 
@@ -50,7 +50,7 @@ def cost_model(graph: Graph, context: Context) -> bool:
             plain, compiled = times[0]
             detail = f"its cluster would take about {compiled:.0f} µs, against {plain:.0f} µs"
             plan.dissolve(cluster, Objection(Reason.NO_GAIN, detail))
-    optional = [cluster for cluster in plan.clusters() if not _is_settled(cluster)]
+    optional = [c for c in plan.clusters() if not (_is_settled(c) or _has_narrow_product(context, c))]
     if optional and not any(_matters(context, profile) for profile in range(len(context.usage.profiles))):
         for cluster in optional:
             plan.dissolve(cluster, _TRIFLING)
@@ -123,6 +123,11 @@ def must_promise_gain(context: Context) -> bool:
 
 def _is_settled(cluster: Cluster) -> bool:
     return cluster.forced or cluster.placement.is_gpu
+
+
+def _has_narrow_product(context: Context, cluster: Cluster) -> bool:
+    """Outside a cluster it would be slower than in the original model."""
+    return bool(context.run.record.plan.layers) and any(attributes.NARROW in n.notes for n in cluster.nodes)
 
 
 def _pays(plain: float, compiled: float) -> bool:
