@@ -47,7 +47,9 @@ LONG = {
         "docs/test_examples.py::test_page[hlo.md",
         "docs/test_examples.py::test_page[optimizing.md",
         "docs/test_examples.py::test_page[precision.md",
+        "docs/test_examples.py::test_page[recipes.md",
         "docs/test_examples.py::test_page[tuning.md",
+        "docs/test_examples.py::test_page[walkthrough.md",
     ],
     "Each starts processes that import TensorFlow, for a feature that another test covers": [
         "cli/test_bench.py::test_a_refusal_and_a_wrong_model_are_rows",

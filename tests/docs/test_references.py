@@ -10,6 +10,7 @@ import tf_jit_passes
 from tests.docs.pages import PAGES, anchors, commands, tokens
 from tests.support import ROOT
 from tf_jit_passes.cli.main import build_parser
+from tf_jit_passes.report.rewrites import PURPOSES
 
 # Other programs spell their flags with underscores.
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z-]*(?![\w-])")
@@ -69,6 +70,22 @@ def test_flags_exist(page):
 def test_every_flag_is_in_the_manual():
     words = set(re.findall(r"[\w-]+", "\n".join(map(code, PAGES))))
     assert [spellings for spellings in flags() if not words.intersection(spellings)] == []
+
+
+def first_column(page):
+    """The names in code that start the rows of a page's tables."""
+    cells = re.findall(r"^\|(.*?)\|", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.MULTILINE)
+    return re.findall(r"`(.+?)`", " ".join(cells))
+
+
+def test_the_list_of_the_api_is_the_public_names():
+    assert sorted(first_column("api.md")) == sorted(tf_jit_passes.__all__)
+
+
+def test_every_pass_and_rewrite_has_a_row():
+    passes = [step.__name__ for step in tf_jit_passes.DEFAULT_PASSES]
+    assert first_column("passes.md")[: len(passes)] == passes
+    assert set(PURPOSES) <= {*passes, *first_column("rewrites.md"), *first_column("compiled-code.md")}
 
 
 def test_every_option_has_a_flag():

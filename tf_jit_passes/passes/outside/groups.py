@@ -12,6 +12,7 @@ from tf_jit_passes.ops.attributes import OUTSIDE_COMPILATION
 
 
 def group_of(node: Node, attribute: str = OUTSIDE_COMPILATION) -> str | None:
+    """The name that the attribute gives the node's group, or None if it is in none."""
     return node.text(attribute) if attribute in node.notes else None
 
 

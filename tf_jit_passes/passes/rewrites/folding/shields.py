@@ -1,6 +1,7 @@
 """Keeps what a rewrite has brought together from oneDNN's faulty kernels.
 
-Any machine may run the result, so it does not matter whether oneDNN is on here.
+Any machine may run the result, so it does not matter whether oneDNN is on here. A shield is a Snapshot,
+which copies nothing and keeps Grappler from fusing the ops on its two sides.
 """
 
 from collections.abc import Callable

@@ -1,6 +1,7 @@
 """Reads a table in place where it is both looked up and used whole, as a tied embedding is.
 
 One lookup puts a variable in a mode for sparse updates, in which TensorFlow copies it for every whole read.
+DisableCopyOnRead leaves that mode. Each call still sees the variable's current value.
 """
 
 import math
