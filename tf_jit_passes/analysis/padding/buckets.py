@@ -15,6 +15,8 @@ Shapes = tuple[tuple[int, ...], ...]
 _LENGTH_STEPS, _BATCH_STEPS = 12, 8
 # Closer steps would save less than a compilation is worth.
 _FINEST_STEP = 1.1
+# A bound has this many binary digits, as in 20, 24, 28, 32 and 40, which suit the widths of kernels.
+_DIGITS = 3
 # Where lengths vary too, this many smaller batches get buckets. Tiles serve the batches between them.
 _SMALLER_BATCHES = 2
 # Where only the batch is padded, this many sets of the other sizes are compiled.
@@ -30,8 +32,10 @@ _MIX = 10
 class Traffic:
     """`requests` counts the requests of each set of shapes. An input has one rank in all of them."""
 
-    def __init__(self, requests: Mapping[Shapes, int], pads_lengths: bool = True) -> None:
-        self._requests = Counter(requests)
+    def __init__(
+        self, requests: Mapping[Shapes, int], pads_lengths: bool = True, digits: int = _DIGITS
+    ) -> None:
+        self._requests, self._digits = Counter(requests), digits
         first = next(iter(requests))
         # For each input and axis, the name of the size that it follows. None where it does not vary.
         self._followed: list[list[Offset | None]] = [[None] * len(dims) for dims in first]
@@ -125,7 +129,7 @@ class Traffic:
             top = power if not is_limit and len(self._requests) > _MIX and high >= 0.75 * power else high
         return [
             {name: max(a - (rung - low) * (a - b) // (high - low), 1) for name, (a, b) in ranges.items()}
-            for rung in sorted({*rungs, *ladder(max(low, 1), top, steps)})
+            for rung in sorted({*rungs, *ladder(max(low, 1), top, steps, self._digits)})
         ]
 
     def _shapes(self, corner: Mapping[str, int]) -> Shapes:
@@ -135,7 +139,7 @@ class Traffic:
         )
 
 
-def ladder(low: int, high: int, most_steps: int) -> list[int]:
+def ladder(low: int, high: int, most_steps: int, digits: int = _DIGITS) -> list[int]:
     """Bounds for the sizes from `low` to `high`, so that none is padded to more than twice itself.
 
     Small sizes are as common as large ones but cost less, so steps grow with the root of the size.
@@ -143,7 +147,8 @@ def ladder(low: int, high: int, most_steps: int) -> list[int]:
     steps = min(most_steps, max(math.ceil(math.log(high / low, _FINEST_STEP)), 1))
     even = np.linspace(math.sqrt(low), math.sqrt(high), steps + 1)[1:-1] ** 2
     rungs, covered = [], low - 1
-    for bound in sorted({high, *(n for n in map(_rounded, even) if low <= n < high)}):
+    rounded = (_rounded(size, digits) for size in even)
+    for bound in sorted({high, *(n for n in rounded if low <= n < high)}):
         halves = [bound]
         while halves[0] > 2 * (covered + 1):
             halves.insert(0, halves[0] // 2)
@@ -152,9 +157,8 @@ def ladder(low: int, high: int, most_steps: int) -> list[int]:
     return rungs
 
 
-def _rounded(size: float) -> int:
-    """To three binary digits, as in 20, 24, 28, 32 and 40, which suit the widths of kernels."""
-    unit = 1 << max(int(size).bit_length() - 3, 0)
+def _rounded(size: float, digits: int) -> int:
+    unit = 1 << max(int(size).bit_length() - digits, 0)
     return round(size / unit) * unit
 
 

@@ -13,6 +13,8 @@ from tf_jit_passes.frontends.compile_limits import MOST_COUNTED, MOST_SHAPES
 _CALLS_FOR_A_RANGE = 32
 # Buckets cost nothing until they are compiled, but a new shape is compared with each.
 _MOST_PLANNED = 128
+# Bounds may lie as close as 64, 72 and 80. A training step gains too little to carry more padding.
+_DIGITS = 4
 
 
 class Bucket(NamedTuple):
@@ -69,7 +71,7 @@ class Ranges:
         self._misses.clear()
         if len(requests) <= MOST_SHAPES:
             return
-        traffic = Traffic(requests)
+        traffic = Traffic(requests, digits=_DIGITS)
         found = (Bucket(shapes, tuple(traffic.axes())) for shapes in traffic.buckets())
         self._buckets += [bucket for bucket in found if bucket not in self._buckets]
         self._best.cache_clear()
