@@ -4,7 +4,7 @@ import enum
 import functools
 from collections.abc import Collection, Iterable
 
-from tf_jit_passes.analysis.counters import unchanged_positions
+from tf_jit_passes.analysis.counters import handed_on
 from tf_jit_passes.graph import Library, Node, Spec, Tensor
 from tf_jit_passes.ops import attributes, constant_inputs, kinds
 
@@ -69,8 +69,8 @@ class CompileTimeConstants:
             return _positions(spec, constant_inputs(spec.op))
         shift = 1 if spec.op in kinds.CONDITIONALS else 0
         needed = {index for name in self._library.callees(spec) for index in self.of_function(name)}
-        if spec.op in kinds.LOOPS and (body := self._library.body(spec["body"].func.name)):
-            needed &= unchanged_positions(body, kinds.IDENTITIES)
+        if spec.op in kinds.LOOPS:
+            needed &= handed_on(self._library, spec)
         return tuple(index + shift for index in sorted(needed) if index + shift < len(spec.input_types))
 
     def _constant_args(self, name: str) -> frozenset[int]:

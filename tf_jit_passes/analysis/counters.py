@@ -6,7 +6,8 @@ from typing import NamedTuple
 from tensorflow.core.framework.types_pb2 import DT_INT32, DT_INT64
 
 from tf_jit_passes.analysis.facts import Facts
-from tf_jit_passes.graph import Graph, Node, Tensor, behind_identities, constant_value
+from tf_jit_passes.graph import Graph, Library, Node, Spec, Tensor, behind_identities, constant_value
+from tf_jit_passes.ops import kinds
 
 
 class _Test(NamedTuple):
@@ -50,6 +51,12 @@ def unchanged_positions(body: Graph, identities: Container[str] = ("Identity",))
     """The loop variables that a body hands on unchanged."""
     sources = (behind_identities(result.inputs[0], ops=identities).node for result in body.results)
     return {i for i, (arg, source) in enumerate(zip(body.args, sources, strict=False)) if source is arg}
+
+
+def handed_on(library: Library, loop: Spec) -> set[int]:
+    """The variables of a loop that XLA can take as constants."""
+    body = library.body(loop["body"].func.name)
+    return unchanged_positions(body, kinds.IDENTITIES) if body else set()
 
 
 def loop_functions(loop: Node, facts: Facts) -> tuple[Facts, Facts]:

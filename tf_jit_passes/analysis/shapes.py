@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 
 from tensorflow.core.framework.types_pb2 import DT_RESOURCE
 
+from tf_jit_passes.analysis.counters import handed_on
 from tf_jit_passes.analysis.facts import UNKNOWN, Fact, Facts, is_complete, narrow, widen
 from tf_jit_passes.analysis.op_shapes import INDEX_TYPES, OpShapes, Outputs
 from tf_jit_passes.analysis.order import closure, topological_order
@@ -160,7 +161,9 @@ class ShapeInference:
 
         outputs = None
         if node.op in kinds.LOOPS:
-            body = node.spec["body"].func.name
+            body, kept = node.spec["body"].func.name, handed_on(self._library, node.spec)
+            # A value that each pass computes anew is no constant for XLA, even if it is always the same.
+            inputs = tuple(fact if at in kept else fact._replace(value=None) for at, fact in enumerate(inputs))
             while outputs != inputs:
                 inputs = outputs or inputs
                 outputs = either(inputs, self.infer_function(body, inputs, optimistic).results())

@@ -17,6 +17,7 @@ MUST_COMPILE = "_XlaMustCompile"
 NO_INLINE = "_noinline"
 OUTPUT_SHAPES = "_output_shapes"
 OUTSIDE_COMPILATION = "_xla_outside_compilation"
+PROPAGATE_CONSTANTS = "_xla_propagate_compile_time_consts"
 SCOPE = "_XlaScope"
 
 # Those of outside compilation. docs/outside-compilation.md says what each holds.

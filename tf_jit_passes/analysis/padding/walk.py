@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from tensorflow.core.framework.types_pb2 import DT_RESOURCE, DT_VARIANT
 
 from tf_jit_passes.analysis.constants import CompileTimeConstants
-from tf_jit_passes.analysis.counters import unchanged_positions
+from tf_jit_passes.analysis.counters import handed_on
 from tf_jit_passes.analysis.facts import Fact, Facts
 from tf_jit_passes.analysis.hazards import is_compiled_call
 from tf_jit_passes.analysis.op_shapes import INDEX_TYPES, OpShapes
@@ -153,7 +153,7 @@ class Walk:
 
     def _loop_variables(self, use: Use, index: int) -> list[Layout]:
         """What holds for them on every pass. The first write to a list fixes the shape of its items."""
-        unchanged = unchanged_positions(self.static.bodies[use.node][index].graph, kinds.IDENTITIES)
+        unchanged = handed_on(self.static.graph.library, use.node.spec)
         starts = [
             layout if position in unchanged else layout._replace(value=None, zeroed=None)
             for position, layout in enumerate(use.inputs)

@@ -1,6 +1,7 @@
 """XLA as the compiler of clusters."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from tensorflow.core.framework.types_pb2 import DT_STRING
 
@@ -35,7 +36,7 @@ class XlaBackend:
         self._may_rewrite = context.run.has(Feature.WRITTEN_CLUSTERS) and not context.usage.differentiable
         self._lowerings = Lowerings(context, self._may_rewrite and context.options.xla)
         self._checks = Checks(library)
-        self._respelling = DeepEdit(library, "lowered", for_xla)
+        self._respelling = DeepEdit(library, "lowered", partial(for_xla, context.run.analyses.constants))
         self._narrowing = DeepEdit(library, "narrow", narrow.spell_for_xla)
         self._objections: dict[tuple[Spec, str], Objection | None] = {}
 

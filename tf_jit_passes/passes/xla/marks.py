@@ -1,5 +1,7 @@
 """A plan as `_XlaCluster` attributes, the form in which TensorFlow itself takes clusters."""
 
+from functools import partial
+
 from tf_jit_passes.errors import InputError
 from tf_jit_passes.graph import Graph
 from tf_jit_passes.ops import attributes
@@ -44,6 +46,6 @@ def write_marks(graph: Graph, context: Context) -> None:
             node.set_note(attributes.CLUSTER, name)
             # What Grappler made of it would have no mark, and cut the cluster into a cycle.
             node.set_note(attributes.GRAPPLER_KEEPS, True)
-    respelling = DeepEdit(graph.library, "lowered", for_xla)
+    respelling = DeepEdit(graph.library, "lowered", partial(for_xla, context.run.analyses.constants))
     if sum(respelling.apply(graph, cluster.nodes) for cluster in context.plan.clusters()):
         context.graph_changed()

@@ -4,7 +4,10 @@ from collections.abc import Callable, Sequence
 
 import tensorflow as tf
 
+from tf_jit_passes.analysis.constants import CompileTimeConstants
+from tf_jit_passes.analysis.counters import handed_on
 from tf_jit_passes.graph import Builder, Graph, Node, Tensor
+from tf_jit_passes.ops import attributes, kinds
 from tf_jit_passes.ops.meaning import meaning, meaning_beside_reduction
 from tf_jit_passes.passes.core.deep_edit import keep_functional
 from tf_jit_passes.passes.xla.opaque import make_opaque, xla_notes
@@ -23,12 +26,29 @@ _SELECTS: dict[str, Callable[..., list[Tensor]]] = {
 }
 
 
-def for_xla(graph: Graph, nodes: Sequence[Node]) -> bool:
+def for_xla(constants: CompileTimeConstants, graph: Graph, nodes: Sequence[Node]) -> bool:
     changed = make_opaque(graph, nodes)
     for node in filter(_needs_select, nodes):
         _select(graph, node)
         changed = True
+    changed |= _keep_sizes_constant(constants, graph, nodes)
     return keep_functional(graph, nodes) or changed  # XLA refuses Switch and Merge.
+
+
+def _keep_sizes_constant(constants: CompileTimeConstants, graph: Graph, nodes: Sequence[Node]) -> bool:
+    """By itself, XLA forgets a size that goes into a loop or a branch, and one that a loop hands on."""
+    holders = [node for node in nodes if node.op in kinds.LOOPS | kinds.CONDITIONALS]
+    readers = [node for node in holders if constants.positions(node)]
+    for node in readers:
+        node.set_note(attributes.PROPAGATE_CONSTANTS, True)
+    needed, moves = constants.tensors(set(nodes)) if holders else (), {}
+    for loop in (node for node in holders if node.op in kinds.LOOPS):
+        add = Builder(graph, loop.name, loop.device, notes=xla_notes(loop))
+        for slot in sorted(handed_on(graph.library, loop.spec)):
+            if loop[slot] in needed:
+                moves[loop[slot]] = add("Identity", loop.inputs[slot], after=[loop])
+    graph.rewire(moves, {})
+    return bool(readers or moves)
 
 
 def _select(graph: Graph, node: Node) -> None:
