@@ -163,7 +163,9 @@ class ShapeInference:
         if node.op in kinds.LOOPS:
             body, kept = node.spec["body"].func.name, handed_on(self._library, node.spec)
             # A value that each pass computes anew is no constant for XLA, even if it is always the same.
-            inputs = tuple(fact if at in kept else fact._replace(value=None) for at, fact in enumerate(inputs))
+            inputs = tuple(
+                fact if at in kept else fact._replace(value=None) for at, fact in enumerate(inputs)
+            )
             while outputs != inputs:
                 inputs = outputs or inputs
                 outputs = either(inputs, self.infer_function(body, inputs, optimistic).results())

@@ -110,6 +110,24 @@ def test_nothing_compiles_after_the_requests_for_each_signature_and_batch_size(t
         assert compilations() - before == len(wanted)
 
 
+@pytest.mark.parametrize(
+    ("settings", "most", "batches"),
+    [(b"allowed_batch_sizes: [2, 4]", 3, {2, 4}), (b"max_batch_size { value: 3 }", 5, {2, 3})],
+)
+def test_a_bucket_is_warmed_up_with_a_batch_that_the_server_forms(
+    tmp_path, compilations, settings, most, batches
+):
+    save(tmp_path, files={"batching_params.pbtxt": settings})
+    report = optimize(tmp_path, shapes={"x": (range(2, most + 1), 3)})
+    assert {len(inputs["x"]) for _, inputs in requests(tmp_path / "fast")} == batches
+    assert not any("No warm-up" in note for note in report.notes)
+    with serving(tmp_path / "fast") as predict:
+        before = compilations()
+        for batch in batches:
+            predict("serving_default", {"x": values(batch, 3)})
+        assert compilations() == before
+
+
 def test_a_batch_function_is_warmed_up_for_its_own_sizes(tmp_path, compilations):
     def batched(_, x):
         return tf.nondifferentiable_batch_function(1, 4, 100, [2, 4])(lambda x: tf.tanh(tf.sin(x)))(x)

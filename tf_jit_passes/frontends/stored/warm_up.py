@@ -3,6 +3,7 @@
 A request that fails stops Serving from loading the model, so each has run here before it is written.
 """
 
+import bisect
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -58,7 +59,8 @@ def add_warm_up(folder: Path, request: Request, report: Report) -> None:
         report.notes.append(f"No warm-up requests were added, since {WARM_UP_FILE} is no TFRecord file.")
         return
     served = [model for model in read_model(folder).models() if tf.saved_model.SERVING in model.tags]
-    maker = _Maker(served, read_batching(folder), request.settings.options.warm_up_with_samples)
+    is_padded = any(cluster.pads_batch for cluster in report.plan.clusters)
+    maker = _Maker(served, read_batching(folder), request.settings.options.warm_up_with_samples, is_padded)
     room = max(MOST_WARM_UP_REQUESTS - len(existing), 0)
     with progress_bar("Making warm-up requests"):
         new = (record for record in maker.records(request.workload) if record not in existing)
@@ -72,10 +74,13 @@ def add_warm_up(folder: Path, request: Request, report: Report) -> None:
 
 
 class _Maker:
-    def __init__(self, served: Sequence[Model], batching: Batching | None, may_use_samples: bool) -> None:
+    def __init__(
+        self, served: Sequence[Model], batching: Batching | None, may_use_samples: bool, is_padded: bool
+    ) -> None:
         # Serving loads the tag set that is just `serve` unless it is told otherwise.
         self._model = min(served, key=lambda model: len(model.tags))
         self._served, self._batching, self._may_use_samples = served, batching, may_use_samples
+        self._is_padded = is_padded
         # An ordered set.
         self.notes: dict[str, None] = {}
 
@@ -96,6 +101,9 @@ class _Maker:
             return
         self._check_servable(signature.name, node_defs)
         dtypes = {key: model.tensor(name).dtype for key, name in signature.inputs.items()}
+        if self._batching and self._is_padded:
+            formed = [_as_formed(case, self._batching) for case in cases]
+            cases = list({tuple(case.all_shapes().items()): case for case in formed}.values())
         with ServingSession(Program(model, [signature])) as session:
             for case in cases:
                 for feeds in self._working_feeds(session, signature, case, node_defs):
@@ -157,6 +165,22 @@ class _Maker:
             return True
         sizes = {array.shape[0] if array.ndim else 0 for array in arrays}
         return len(sizes) == 1 and 0 < min(sizes) <= self._batching.max_size
+
+
+def _as_formed(case: Case, batching: Batching) -> Case:
+    """With the largest batch that the server forms and the bucket holds.
+
+    The server would refuse the bucket's own batch, or round it up and so send it to another bucket.
+    """
+    batches = {dims[0] if dims else 0 for dims in case.all_shapes().values()}
+    sizes = batching.allowed_sizes or range(1, batching.max_size + 1)
+    count = bisect.bisect_right(sizes, min(batches, default=0))
+    if len(batches) != 1 or not count:
+        return case
+    return case._replace(
+        given={key: array[: sizes[count - 1]] for key, array in case.given.items()},
+        shapes={key: (sizes[count - 1], *dims[1:]) for key, dims in case.shapes.items()},
+    )
 
 
 def _refusal(shapes: Mapping[str, Sequence[int]]) -> str | None:
