@@ -16,7 +16,8 @@ GUARD_SCOPE = "/guard"
 class Guard:
     """Compares the shapes that can vary, and the values that XLA would take as constants.
 
-    It also asks whether `variables` are initialized.
+    It also asks whether `variables` are initialized. A cluster reads them on entry, where the original
+    ops might only write them, or read them in a branch that is not taken.
     """
 
     def __init__(
