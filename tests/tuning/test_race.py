@@ -76,6 +76,19 @@ def test_a_rewritten_plan_that_is_level_with_the_original_stays():
     assert name_of(Space(untouched=1, estimated=2, whole=3, none=1.01).race().answers) == "none"
 
 
+@pytest.mark.parametrize("kept_because", ["", "a flag"])
+def test_a_plan_whose_reported_times_are_slower_goes_even_if_its_duel_was_unclear(monkeypatch, kept_because):
+    turns = [[1.08], [0.99], [1.08]]
+    wins, _ = short_duel(itertools.cycle(turns).__next__, lambda: [1])
+    assert not wins
+    plan = itertools.cycle(turns)
+    monkeypatch.setattr(Variant, "turn", lambda self: [1] if self.name == "untouched" else next(plan))
+    found = Space(untouched=1, estimated=2, whole=2, none=2).race(kept_because=kept_because)
+    assert found.answers == ({} if kept_because else None)
+    assert found.tuning.candidates[0].detail == kept_because
+    assert found.tuning.candidates[1].speedup == pytest.approx(1 / 1.08)
+
+
 def test_the_rules_can_bar_the_original():
     found = Space(untouched=1, estimated=2, whole=3, none=4).race(kept_because="a flag")
     assert (found.answers, found.tuning.speedup, found.tuning.candidates[0].detail) == ({}, 0.5, "a flag")

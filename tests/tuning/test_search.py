@@ -121,6 +121,27 @@ def test_the_untouched_graph_is_kept_when_it_is_the_fastest_and_allowed():
     assert found.answers and outcomes(found)["untouched"] == "REJECTED"
 
 
+@pytest.mark.parametrize("may_keep_untouched", [True, False])
+def test_a_winner_that_is_slower_in_the_final_turns_gives_way(monkeypatch, may_keep_untouched):
+    """The untouched graph loses its duel in a slow spell, which is over once the last candidate is built."""
+    usual, space = SearchSpace(), SearchSpace()
+    usual.search()
+    turn = Variant.turn
+
+    def after_the_spell(self):
+        return [4.0] if self.name == "untouched" and space.loaded == usual.loaded else turn(self)
+
+    monkeypatch.setattr(Variant, "turn", after_the_spell)
+    found = space.search(may_keep_untouched=may_keep_untouched)
+    assert (found.answers is None) == may_keep_untouched
+    assert list(outcomes(found).values()).count("KEPT") == 1
+    (timing,) = found.tuning.timings
+    assert (timing.untouched_microseconds, timing.tuned_microseconds) == (
+        4e6,
+        0 if may_keep_untouched else 5e6,
+    )
+
+
 def test_a_wrong_candidate_is_never_built_on():
     found = SearchSpace(broken=["whole"]).search()
     assert found.answers == {("fold", "small"): "off"}

@@ -11,7 +11,7 @@ from tf_jit_passes.report.precision import precision_lines
 from tf_jit_passes.report.reasons import REASONS
 from tf_jit_passes.report.verification import verification_lines
 from tf_jit_passes.report.wording import MOST_SHOWN, count, duration, first_few, gain, printable
-from tf_jit_passes.tuning.duel import LEAST_GAIN
+from tf_jit_passes.tuning.duel import LEAST_GAIN, is_slower
 from tf_jit_passes.tuning.mix import Mix
 from tf_jit_passes.tuning.result import NOT_TUNED, UNTOUCHED
 
@@ -96,7 +96,7 @@ def _outcome(report: Report) -> str:
     if not tuning.HasField("speedup"):
         return "The speed-up was not confirmed"
     verdict = "Faster" if tuning.speedup > LEAST_GAIN else "No faster"
-    verdict = "Slower" if tuning.speedup < 1 / LEAST_GAIN else verdict
+    verdict = "Slower" if is_slower(tuning.speedup) else verdict
     times = f"from {mean_time(tuning, before)} to {mean_time(tuning, after)}"
     line = f"{verdict}: {tuning.speedup:.2f}x, {times} {per_call}"
     if _is_mix(tuning):

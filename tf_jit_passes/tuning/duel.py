@@ -64,6 +64,11 @@ def short_duel(incumbent: Timer, challenger: Timer) -> tuple[bool, list[Pair]]:
     return _run(SequentialTest(is_short=True), incumbent, challenger)
 
 
+def is_slower(speedup: float) -> bool:
+    """Whether a reported speed-up is a loss. No plan is kept with one, however unclear its duel was."""
+    return speedup < 1 / LEAST_GAIN
+
+
 def medians(pairs: Sequence[Pair]) -> Pair:
     def of(turns: Sequence[Sequence[float]]) -> Sequence[float]:
         found = [statistics.median(times) for times in zip(*turns, strict=True)]

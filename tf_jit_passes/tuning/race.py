@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tf_jit_passes.models.model import CannotRun
 from tf_jit_passes.protos.report_pb2 import Candidate, Tuning
 from tf_jit_passes.tuning.deadline import Deadline, OutOfTime
-from tf_jit_passes.tuning.duel import Pair, medians, short_duel
+from tf_jit_passes.tuning.duel import Pair, is_slower, medians, short_duel
 from tf_jit_passes.tuning.moves import Answers, Move
 from tf_jit_passes.tuning.result import ESTIMATED, UNTOUCHED, SearchResult, Trial, record_gain
 from tf_jit_passes.tuning.variant import OutOfMemory, SearchSpace, Variant
@@ -119,6 +119,7 @@ class _Race:
         loses, pairs = short_duel(variant.turn, self._untouched.turn)
         times = Pair(*reversed(medians(pairs)))
         record = self.tuning.candidates.add(name=name, outcome=Candidate.OVERTAKEN, speedup=times.speedup)
+        loses = loses or is_slower(times.speedup)
         self._leaders.append(_Leader(Trial(answers, record, variant.questions), loses, times))
 
     def _reject(self, name: str, why: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tf_jit_passes.models.model import CannotRun
 from tf_jit_passes.protos.report_pb2 import Candidate, Tuning
 from tf_jit_passes.tuning.deadline import Deadline, OutOfTime
-from tf_jit_passes.tuning.duel import Pair, Timer, duel, medians, take_pair
+from tf_jit_passes.tuning.duel import Pair, Timer, duel, is_slower, medians, take_pair
 from tf_jit_passes.tuning.moves import Answers, Move, moves
 from tf_jit_passes.tuning.result import (
     ESTIMATED,
@@ -65,7 +65,7 @@ class _Search:
             elif may_keep_untouched:
                 self._promote(untouched, self._untouched)
             self._climb()
-            self._measure_gain()
+            self._measure_gain(may_keep_untouched)
         except _IncumbentFailed as error:
             if not estimates_failed(self.tuning):
                 raise CannotRun(f"it fails when it is called many times: {error}") from None
@@ -183,7 +183,7 @@ class _Search:
         except CannotRun as error:
             raise _IncumbentFailed(error) from None
 
-    def _measure_gain(self) -> None:
+    def _measure_gain(self, may_keep_untouched: bool) -> None:
         """Times the winner anew for the report. The turns in which it won are biased in its favour."""
         if not self._incumbents:
             return
@@ -196,4 +196,13 @@ class _Search:
                 pairs.append(take_pair(self._timer(self._untouched), self._incumbent_turn, len(pairs)))
         finally:
             if len(pairs) >= _FEWEST_FINAL_PAIRS:
-                record_gain(self.tuning, self._space.calls, *medians(pairs))
+                self._conclude(medians(pairs), may_keep_untouched)
+
+    def _conclude(self, times: Pair, may_keep_untouched: bool) -> None:
+        if not (may_keep_untouched and is_slower(times.speedup)):
+            record_gain(self.tuning, self._space.calls, *times)
+            return
+        untouched = self._trials[0]
+        self._incumbents[-1].record.speedup = untouched.record.speedup * times.speedup
+        self._promote(untouched, self._untouched)
+        record_gain(self.tuning, self._space.calls, times.incumbent)
