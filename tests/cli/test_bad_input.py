@@ -115,6 +115,9 @@ def test_paths_that_hold_no_model(tmp_path, saved, refused):
     for version in ("9", "10"):
         shutil.copytree(saved, tmp_path / "versions" / version)
     assert refused(tmp_path / "versions").endswith(f"such as {tmp_path}/versions/10\n")
+    # As Hugging Face's `save_pretrained` leaves it: versions in a folder, beside a file of weights.
+    (tmp_path / "a.h5").touch()
+    assert refused(tmp_path).endswith(f"did you mean {tmp_path}/versions/10?\n")
 
 
 def test_flags_that_do_not_fit(write, refused):

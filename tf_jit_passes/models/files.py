@@ -126,13 +126,24 @@ def saved_model_file(folder: Path) -> Path | None:
 def _file_in(folder: Path) -> Path:
     if found := saved_model_file(folder):
         return found
-    children = sorted(folder.iterdir())
-    if versions := [child for child in children if child.name.isdecimal() and saved_model_file(child)]:
-        newest = max(versions, key=lambda version: int(version.name))
+    if newest := _newest_version(folder):
         raise InputError(f"{folder} holds numbered versions of a model; give one of them, such as {newest}")
-    near = (c for c in children if c.suffix.lower() in _MODEL_SUFFIXES or saved_model_file(c))
-    hint = next((f"; did you mean {child}?" for child in near), "")
+    hint = next((f"; did you mean {model}?" for model in _models_near(folder)), "")
     raise InputError(f"{folder}: the folder holds no saved_model.pb{hint}")
+
+
+def _newest_version(folder: Path) -> Path | None:
+    versions = [
+        child for child in folder.glob("[0-9]*") if child.name.isdecimal() and saved_model_file(child)
+    ]
+    return max(versions, key=lambda version: int(version.name), default=None)
+
+
+def _models_near(folder: Path) -> Iterator[Path]:
+    """SavedModels come first, since an .h5 file beside one often holds only its weights."""
+    children = sorted(folder.iterdir())
+    yield from filter(None, (c if saved_model_file(c) else _newest_version(c) for c in children))
+    yield from (child for child in children if child.suffix.lower() in _MODEL_SUFFIXES)
 
 
 class Contents(NamedTuple):
