@@ -102,7 +102,6 @@ LONG = {
         "*/test_measuring.py::test_an_option_that_asks_for_a_result_gets_it[*--bisect]",
         "*/test_measuring.py::test_an_option_that_asks_for_a_result_gets_it[*--any-shape]",
         "*/test_measuring.py::test_an_option_that_asks_for_a_result_gets_it[*--pad-batch]",
-        "*/test_measuring.py::test_the_next_step_follows_from_the_model[*--pad-batch]",
         "*/test_function_racing.py::test_training_is_unchanged_and_the_decision_is_told[1]",
         "*/test_function_racing.py::test_where_the_original_cannot_take_over*[uneven_strides",
         "*/test_function_racing.py::test_where_the_original_cannot_take_over*[polynomial",

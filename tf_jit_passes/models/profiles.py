@@ -51,6 +51,7 @@ class Profiles(NamedTuple):
 def choose_profiles(examples: Examples, inputs: Sequence[Input]) -> Profiles:
     sampled, stated = examples.sampled_shapes(inputs), examples.stated_shapes(inputs)
     drawn = [case for ranges in examples.stated_ranges(inputs) for case in _draw(ranges)]
+    stated, drawn = ([_like_samples(inputs, case, sampled) for case in own] for own in (stated, drawn))
     of_samples = [complete(inputs, case) for case in sampled]
     exact = [complete(inputs, case) for case in stated]
     frequent = [shapes for shapes, _ in Counter(of_samples).most_common(MOST_SAMPLE_SHAPES)]
@@ -103,6 +104,25 @@ def _model_for(item: Input, inputs: Sequence[Input], given: set[str]) -> Input |
     if item.shape is None or is_complete(item.shape[1:]):
         return None
     return next((other for other in inputs if other.node in given and other.shape == item.shape), None)
+
+
+def _like_samples(
+    inputs: Sequence[Input], case: Mapping[str, Dims], sampled: Sequence[Mapping[str, Dims]]
+) -> dict[str, Dims]:
+    """With the other inputs of the samples. A size that equals a given one in all of them follows it."""
+    alike = [sample for sample in sampled if case and case.keys() <= sample.keys()]
+
+    def size(node: str, axis: int) -> int:
+        cut = slice(axis, axis + 1)
+        tied = (case[given][cut] for given in case if all(s[given][cut] == s[node][cut] for s in alike))
+        return next((own[0] for own in tied if own), alike[0][node][axis])
+
+    others = (item for item in inputs if alike and item.shape and all(item.node in s for s in alike))
+    found = {
+        item.node: tuple(n if n >= 0 else size(item.node, axis) for axis, n in enumerate(item.shape or ()))
+        for item in others
+    }
+    return {**found, **case}
 
 
 def _requests(inputs: Sequence[Input], cases: Sequence[Mapping[str, Dims]]) -> list[Shapes]:

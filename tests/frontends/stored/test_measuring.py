@@ -3,7 +3,6 @@
 import json
 import tempfile
 
-import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -158,6 +157,13 @@ def test_made_up_inputs_decide_nothing_where_they_pick_the_path(seconds):
     assert "Nothing was faster" in str(tf_jit_passes.explain(source, ["y"], samples={"x": X}))
 
 
+def test_made_up_ids_are_enough_to_keep_the_original(seconds):
+    seconds["untouched"] = 1e-3
+    source = graph_of(lambda ids: polynomial(tf.gather(values(50) / 4, ids)), dtype=tf.int32)
+    assert optimize(source, tune=False).report.plan.clusters[0].checked_nodes
+    assert optimize(source).graph_def == source
+
+
 def test_chance_is_no_difference(seconds, tmp_path):
     serve = tf.function(lambda x: polynomial(x) + tf.random.uniform([2, 3]), autograph=False)
     tf.saved_model.save(tf.Module(), str(tmp_path / "m"), serve.get_concrete_function(tf.TensorSpec([2, 3])))
@@ -213,7 +219,6 @@ def test_timing_can_be_turned_off(monkeypatch, how):
         ({"samples": {"x": X}}, "--freeze"),
         ({"samples": {"x": X}, "trainable": True}, ""),
         ({"samples": {"x": X}, "freeze": True}, ""),
-        ({"samples": [{"x": np.zeros((rows, 3), np.float32)} for rows in range(1, 18)]}, "--pad-batch"),
     ],
 )
 def test_the_next_step_follows_from_the_model(saved, tmp_path, how, flag):

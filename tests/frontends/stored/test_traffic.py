@@ -56,6 +56,11 @@ def test_every_size_in_the_range_is_compiled_and_no_other(given, compilations):
     assert 1 <= compilations() - 1 <= len(result.report.plan.clusters[0].shapes) < 8
 
 
+def test_with_a_sample_a_range_for_one_input_takes_the_others_along():
+    result = optimize(embedder(), ["y"], samples=request(1, 6), shapes=RANGES)
+    assert covered(result) == {"ids": ([1, 5], [2, 8]), "mask": ([1, 5], [2, 8])}
+
+
 def test_a_mask_of_another_length_keeps_its_error():
     result = optimize(embedder(), ["y"], shapes=RANGES)
     with session(result.graph_def) as fast, pytest.raises(tf.errors.InvalidArgumentError, match="shapes"):

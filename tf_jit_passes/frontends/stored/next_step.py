@@ -6,7 +6,6 @@ from tf_jit_passes.frontends.stored.attempt import Request
 from tf_jit_passes.frontends.stored.output import is_frozen
 from tf_jit_passes.frontends.stored.race_rules import may_take_another_path
 from tf_jit_passes.frontends.stored.rewrite import Attempt
-from tf_jit_passes.models.examples import Padded
 from tf_jit_passes.models.model import VARIABLES, Model
 from tf_jit_passes.protos.plan_pb2 import Reason
 from tf_jit_passes.protos.report_pb2 import NextStep
@@ -31,13 +30,7 @@ def _was_timed_blindly(request: Request, attempt: Attempt) -> bool:
     report = attempt.report
     if any(MADE_UP in note for note in report.notes):
         return True
-    return report.HasField("tuning") and may_take_another_path(request.workload, report)
-
-
-def _has_more_shapes(request: Request, attempt: Attempt) -> bool:
-    options, is_exact = request.settings.options, request.workload.examples.padded is Padded.NOTHING
-    is_guarded = attempt.report.cluster_count > 0 and not (options.pad_batch or options.any_shape)
-    return is_guarded and is_exact and attempt.covered_share < 1
+    return report.HasField("tuning") and may_take_another_path(request.workload)
 
 
 def _can_freeze(request: Request, _: Attempt) -> bool:
@@ -78,7 +71,6 @@ _STEPS: tuple[tuple[str, str, Callable[[Request, Attempt], bool]], ...] = (
         lambda _, a: bool(a.report.guesses),
     ),
     ("--samples", "made-up inputs could not show which plan is the fastest", _was_timed_blindly),
-    ("--pad-batch", "the samples have more shapes than are compiled", _has_more_shapes),
     ("--freeze", "the weights are only read, and as constants they can be folded and packed", _can_freeze),
     ("--relaxed", "much of the work stays out only to keep TensorFlow's exact meaning", _can_relax),
     ("--tune", "it times the choices that were only estimated", _has_open_questions),

@@ -23,7 +23,7 @@ def rules_for(request: Request, estimated: Report, has_untimed_calls: bool) -> R
         return Rules(kept_because=f"{flag} asks for it")
     if has_untimed_calls:
         return Rules(kept_because="some calls could not be timed")
-    if may_take_another_path(request.workload, estimated):
+    if may_take_another_path(request.workload):
         return Rules(kept_because="made-up inputs may take another path than yours")
     rivals = list(_rivals(estimated)) if request.settings.options.xla else []
     if not request.may_stay_untouched():
@@ -41,9 +41,8 @@ def _rivals(estimated: Report) -> Iterator[Move]:
         yield NO_CLUSTER
 
 
-def may_take_another_path(workload: Workload, report: Report) -> bool:
-    """Any made-up value may pick a branch. Integers and flags also end loops, and fail a cluster's checks."""
-    is_checked = any(cluster.checked_nodes for cluster in report.plan.clusters)
+def may_take_another_path(workload: Workload) -> bool:
+    """Any made-up value may pick a branch. Integers and flags may also end a loop."""
     for model, tasks in zip(workload.models, workload.tasks(Cases.to_time), strict=True):
         for signature, cases in tasks:
             # One call on real inputs shows the path, and other shapes are then mere variations.
@@ -52,6 +51,6 @@ def may_take_another_path(workload: Workload, report: Report) -> bool:
             ops = {node.op for node in model.node_defs(model.nodes_of(signature))} if types else set()
             if ops & (kinds.CONDITIONALS | kinds.SWITCHES):
                 return True
-            if (is_checked or ops & kinds.LOOPS) and not all(dtype.is_floating for dtype in types):
+            if ops & kinds.LOOPS and not all(dtype.is_floating for dtype in types):
                 return True
     return False
