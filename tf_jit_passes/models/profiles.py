@@ -72,7 +72,9 @@ def choose_profiles(examples: Examples, inputs: Sequence[Input]) -> Profiles:
         distinct = list(dict.fromkeys([*frequent, *exact, *(mix if drawn else ())])) or [first]
         places = [distinct.index(shapes) if shapes in distinct else None for shapes in of_samples]
         return Profiles(inputs, distinct, places, guesses, {}, mix, {})
-    traffic = Traffic(Counter([*requests, *exact]), pads_lengths=examples.padded is Padded.ALL)
+    counts = Counter([*requests, *exact])
+    # Each bucket is compiled to time, to verify and to warm up, and a few samples justify only a few.
+    traffic = Traffic(counts, pads_lengths=examples.padded is Padded.ALL, most_steps=len(counts))
     # A server's batch sizes are covered like any others, at every length.
     buckets = traffic.buckets(exact)
     places = [traffic.bucket_of(shapes, buckets) for shapes in requests[: len(sampled)]]

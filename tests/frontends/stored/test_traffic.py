@@ -8,6 +8,8 @@ import tf_jit_passes
 from tests.support import assert_same, building, feed, optimize, session, values
 from tf_jit_passes import InputError
 from tf_jit_passes.cli.main import main
+from tf_jit_passes.models.examples import Examples, Input
+from tf_jit_passes.models.profiles import choose_profiles
 from tf_jit_passes.report.summary import summary
 
 TABLE, WEIGHTS = values(50, 8, seed=1), values(8, 8, seed=2)
@@ -59,6 +61,17 @@ def test_every_size_in_the_range_is_compiled_and_no_other(given, compilations):
 def test_with_a_sample_a_range_for_one_input_takes_the_others_along():
     result = optimize(embedder(), ["y"], samples=request(1, 6), shapes=RANGES)
     assert covered(result) == {"ids": ([1, 5], [2, 8]), "mask": ([1, 5], [2, 8])}
+
+
+def test_a_few_samples_get_a_few_buckets_that_cover_the_sizes_between_them():
+    def buckets(pairs):
+        examples = Examples([("a sample", request(*pair)) for pair in pairs])
+        inputs = [Input("ids", ("ids",), tf.int32.as_datatype_enum, (-1, -1))]
+        return [ids for (ids,) in choose_profiles(examples, inputs).shapes]
+
+    few, many = buckets([(1, 8), (8, 128)]), buckets([(1 + n % 8, n) for n in range(8, 129)])
+    assert len(few) <= 12 < 20 <= len(many)
+    assert all(any(batch == 8 and n <= length <= 2 * n for batch, length in few) for n in range(8, 129))
 
 
 def test_a_mask_of_another_length_keeps_its_error():

@@ -33,9 +33,13 @@ class Traffic:
     """`requests` counts the requests of each set of shapes. An input has one rank in all of them."""
 
     def __init__(
-        self, requests: Mapping[Shapes, int], pads_lengths: bool = True, digits: int = _DIGITS
+        self,
+        requests: Mapping[Shapes, int],
+        pads_lengths: bool = True,
+        digits: int = _DIGITS,
+        most_steps: int = _LENGTH_STEPS,
     ) -> None:
-        self._requests, self._digits = Counter(requests), digits
+        self._requests, self._digits, self._most_steps = Counter(requests), digits, most_steps
         first = next(iter(requests))
         # For each input and axis, the name of the size that it follows. None where it does not vary.
         self._followed: list[list[Offset | None]] = [[None] * len(dims) for dims in first]
@@ -129,7 +133,9 @@ class Traffic:
             top = power if not is_limit and len(self._requests) > _MIX and high >= 0.75 * power else high
         return [
             {name: max(a - (rung - low) * (a - b) // (high - low), 1) for name, (a, b) in ranges.items()}
-            for rung in sorted({*rungs, *ladder(max(low, 1), top, steps, self._digits)})
+            for rung in sorted(
+                {*rungs, *ladder(max(low, 1), top, min(steps, self._most_steps), self._digits)}
+            )
         ]
 
     def _shapes(self, corner: Mapping[str, int]) -> Shapes:
