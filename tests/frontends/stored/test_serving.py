@@ -240,6 +240,14 @@ def test_rows_of_csv_are_made_up(tmp_path):
     assert inputs["x"].shape == (2,) and b"Ada" not in inputs["x"][0]
 
 
+def test_twin_signatures_are_compiled_once_to_verify_and_once_to_warm_up(tmp_path, compilations):
+    """Keras exports one function under two names."""
+    save(tmp_path, serve=dense, serving_default=dense)
+    optimize(tmp_path, tune=False)
+    assert [name for name, _ in requests(tmp_path / "fast")] == ["serve", "serving_default"]
+    assert compilations() == 2
+
+
 def test_warm_up_can_be_left_out(tmp_path):
     save(tmp_path)
     assert optimize(tmp_path, warm_up=False).cluster_count

@@ -4,6 +4,7 @@ A request that fails stops Serving from loading the model, so each has run here 
 """
 
 import bisect
+import contextlib
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,7 +36,7 @@ from tf_jit_passes.protos.report_pb2 import Report
 from tf_jit_passes.tf_internals.error_text import cause_of
 from tf_jit_passes.verification.comparison import Case, clusters_called
 from tf_jit_passes.verification.inputs import RECIPES, Recipe, make_feeds
-from tf_jit_passes.verification.program import Program
+from tf_jit_passes.verification.program import Program, check_safe
 from tf_jit_passes.verification.progress import progress_bar
 from tf_jit_passes.verification.safety import leaves_a_trace
 from tf_jit_passes.verification.serving_session import ServingSession
@@ -85,29 +86,51 @@ class _Maker:
         self.notes: dict[str, None] = {}
 
     def records(self, workload: Workload) -> Iterator[bytes]:
+        """Signatures share a session, so that the clusters that they share are compiled once."""
         model, tags = self._model, [other.tags for other in workload.models]
         pick = Cases.to_compile_by_samples if self._may_use_samples else Cases.to_compile
-        for signature, cases in workload.tasks(pick)[tags.index(model.tags)]:
-            if signature.name in model.meta_graph.signature_def:
+        tasks = [t for t in workload.tasks(pick)[tags.index(model.tags)] if self._is_wanted(t.signature)]
+        signatures, session = [task.signature for task in tasks], None
+        with contextlib.ExitStack() as stack:
+            for signature, cases in tasks:
                 try:
-                    yield from self._for_signature(signature, cases)
+                    session = session or stack.enter_context(ServingSession(Program(model, signatures)))
+                    yield from self._for_signature(session, signature, cases)
                 except CannotRun as error:
-                    self.notes[f"No warm-up for signature {signature.name!r}: {error}"] = None
+                    self._leave_out(signature, error)
+                    stack.close()  # A call may still be running in it.
+                    session = None
 
-    def _for_signature(self, signature: Signature, cases: Sequence[Case]) -> Iterator[bytes]:
+    def _is_wanted(self, signature: Signature) -> bool:
+        model = self._model
+        if signature.name not in model.meta_graph.signature_def:
+            return False
+        try:
+            nodes = model.nodes_of(signature)
+            if not clusters_called(node_defs := model.node_defs(nodes)):
+                return False
+            self._check_servable(signature.name, node_defs)
+            check_safe(model, nodes)
+        except CannotRun as error:
+            self._leave_out(signature, error)
+            return False
+        return True
+
+    def _leave_out(self, signature: Signature, error: CannotRun) -> None:
+        self.notes[f"No warm-up for signature {signature.name!r}: {error}"] = None
+
+    def _for_signature(
+        self, session: Session, signature: Signature, cases: Sequence[Case]
+    ) -> Iterator[bytes]:
         model = self._model
         node_defs = model.node_defs(model.nodes_of(signature))
-        if not clusters_called(node_defs):
-            return
-        self._check_servable(signature.name, node_defs)
         dtypes = {key: model.tensor(name).dtype for key, name in signature.inputs.items()}
         if self._batching and self._is_padded:
             formed = [_as_formed(case, self._batching) for case in cases]
             cases = list({tuple(case.all_shapes().items()): case for case in formed}.values())
-        with ServingSession(Program(model, [signature])) as session:
-            for case in cases:
-                for feeds in self._working_feeds(session, signature, case, node_defs):
-                    yield predict_log(signature.name, feeds, dtypes)
+        for case in cases:
+            for feeds in self._working_feeds(session, signature, case, node_defs):
+                yield predict_log(signature.name, feeds, dtypes)
 
     def _check_servable(self, name: str, node_defs: Sequence[NodeDef]) -> None:
         definition = self._model.meta_graph.signature_def[name]
