@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_jit_passes.analysis import Fact, Feeds, is_complete
-from tf_jit_passes.analysis.padding.buckets import Shapes, Traffic
-from tf_jit_passes.analysis.usage import Axes
+from tf_jit_passes.analysis.padding.buckets import Shapes, Traffic, volume
+from tf_jit_passes.analysis.padding.sizes import Offset
 from tf_jit_passes.models.examples import Dims, Examples, Input, Padded, Ranges
 
 # Each exact set of shapes is one more compilation. Samples past this count take the original ops.
@@ -28,7 +28,7 @@ class Profiles(NamedTuple):
     of_sample: list[int | None]
     guesses: dict[Input, Dims]
     # With any, `shapes` are buckets.
-    axes: Axes
+    axes: Mapping[str, tuple[Offset | None, ...]]
     # Where sizes vary: a few requests that stand for all, each with its share, and the range of all.
     mix: Mapping[Shapes, float]
     ranges: Mapping[Input, Ranges]
@@ -43,6 +43,18 @@ class Profiles(NamedTuple):
         ]
 
     @property
+    def padded(self) -> list[Shapes]:
+        """Requests just below the likeliest bucket and the largest. Each sample may have its own bucket."""
+        axes = [self.axes.get(item.node) or itertools.repeat(None) for item in self.inputs]
+
+        def below(bucket: Shapes) -> Shapes:
+            pairs = (zip(dims, own, strict=False) for dims, own in zip(bucket, axes, strict=True))
+            return tuple(tuple(n - bool(size and n > size.excess + 1) for n, size in own) for own in pairs)
+
+        found = [shapes for shapes in map(below, self.shapes) if shapes not in self.shapes]
+        return [*found[:1], *sorted(found, key=volume)[-1:]]
+
+    @property
     def unsized(self) -> frozenset[str]:
         """The inputs for which more than the batch is a guess, so that no request will have that shape."""
         return frozenset(item.node for item in self.guesses if not is_complete((item.shape or ())[1:]))
@@ -54,7 +66,7 @@ def choose_profiles(examples: Examples, inputs: Sequence[Input]) -> Profiles:
     stated, drawn = ([_like_samples(inputs, case, sampled) for case in own] for own in (stated, drawn))
     of_samples = [complete(inputs, case) for case in sampled]
     exact = [complete(inputs, case) for case in stated]
-    frequent = [shapes for shapes, _ in Counter(of_samples).most_common(MOST_SAMPLE_SHAPES)]
+    frequent = _most_frequent(of_samples)
     requests = _requests(inputs, [*sampled, *drawn])
     first = next(iter([*frequent, *exact, *requests]), complete(inputs, {}))
     exact += [_with_batch(inputs, first, size) for size in examples.batch_sizes]
@@ -99,6 +111,10 @@ def complete(inputs: Sequence[Input], given: Mapping[str, Dims], length: int = G
         return tuple(n if n >= 0 else length if axis else batch for axis, n in enumerate(item.shape or ()))
 
     return tuple(map(shape, inputs))
+
+
+def _most_frequent(requests: Sequence[Shapes]) -> list[Shapes]:
+    return [shapes for shapes, _ in Counter(requests).most_common(MOST_SAMPLE_SHAPES)]
 
 
 def _model_for(item: Input, inputs: Sequence[Input], given: set[str]) -> Input | None:

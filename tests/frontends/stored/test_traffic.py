@@ -10,6 +10,7 @@ from tf_jit_passes import InputError
 from tf_jit_passes.cli.main import main
 from tf_jit_passes.models.examples import Examples, Input
 from tf_jit_passes.models.profiles import choose_profiles
+from tf_jit_passes.passes.xla import masks
 from tf_jit_passes.report.summary import summary
 
 TABLE, WEIGHTS = values(50, 8, seed=1), values(8, 8, seed=2)
@@ -156,3 +157,14 @@ def test_the_command_takes_ranges(tmp_path, capsys):
 def test_a_range_that_makes_no_sense_is_refused(span):
     with pytest.raises(InputError, match="input 'ids'"):
         tf_jit_passes.optimize_graph_def(embedder(), ["y"], shapes={"ids": (1, span)})
+
+
+def test_verification_runs_a_padded_size_though_each_sample_has_its_own_bucket(monkeypatch):
+    monkeypatch.setattr(masks._Masker, "_overwritten", lambda self, tensor, mask: tensor)
+    with building() as graph:
+        tf.reduce_sum(tf.cos(feed(shape=(None,))), name="y")
+    result = optimize(
+        graph, ["y"], samples=[{"x": values(100)}, {"x": values(105)}], verify=True, bisect=False
+    )
+    assert result.report.plan.withdrawals
+    compare(graph.as_graph_def(), result, [{"x": values(103)}])

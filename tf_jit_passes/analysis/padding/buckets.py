@@ -83,7 +83,7 @@ class Traffic:
             return all(0 < n <= bound if may_pad else n == bound for n, bound, may_pad in triples)
 
         holding = (position for position, bucket in enumerate(buckets) if holds(bucket))
-        return min(holding, key=lambda position: _volume(buckets[position]), default=None)
+        return min(holding, key=lambda position: volume(buckets[position]), default=None)
 
     def sizes_of(self, shapes: Shapes) -> dict[str, int]:
         """By the names that `axes` gives them."""
@@ -98,7 +98,7 @@ class Traffic:
         return {shapes: times / count for shapes, times in picked.items()}
 
     def _by_size(self) -> list[Shapes]:
-        return sorted(self._requests.elements(), key=lambda shapes: (_volume(shapes), shapes))
+        return sorted(self._requests.elements(), key=lambda shapes: (volume(shapes), shapes))
 
     def _corners(self) -> list[dict[str, int]]:
         """All batches climb one ladder together, and all lengths another."""
@@ -179,5 +179,5 @@ def _equal_axes(requests: Sequence[Shapes]) -> list[dict[tuple[int, int], Column
     return list(groups.values())
 
 
-def _volume(shapes: Shapes) -> int:
+def volume(shapes: Shapes) -> int:
     return sum(map(math.prod, shapes))

@@ -34,7 +34,7 @@ class Cases:
     def to_verify(self) -> list[Case]:
         """Every sample, all that is compiled, and sizes that get padded."""
         profiles = self._profiles
-        wanted = [*profiles.shapes, *profiles.mix]
+        wanted = [*profiles.shapes, *profiles.mix, *profiles.padded]
         if profiles.unsized:  # A model that rejects the guessed length may take a length of 1.
             given = zip(profiles.inputs, profiles.shapes[0], strict=True)
             sized = {item.node: dims for item, dims in given if item.node not in profiles.unsized}
