@@ -81,7 +81,9 @@ def choose_profiles(examples: Examples, inputs: Sequence[Input]) -> Profiles:
     varies = len(set(requests)) > 1 and len({tuple(map(len, shapes)) for shapes in [*requests, *exact]}) == 1
     mix = Traffic(Counter(requests)).mix() if varies else {}
     if not varies or examples.padded is Padded.NOTHING:
-        distinct = list(dict.fromkeys([*frequent, *exact, *(mix if drawn else ())])) or [first]
+        # Requests of several ranks have no mix.
+        ranged = (mix or _most_frequent(requests)) if drawn else ()
+        distinct = list(dict.fromkeys([*frequent, *exact, *ranged])) or [first]
         places = [distinct.index(shapes) if shapes in distinct else None for shapes in of_samples]
         return Profiles(inputs, distinct, places, guesses, {}, mix, {})
     counts = Counter([*requests, *exact])

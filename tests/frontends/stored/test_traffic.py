@@ -168,3 +168,10 @@ def test_verification_runs_a_padded_size_though_each_sample_has_its_own_bucket(m
     )
     assert result.report.plan.withdrawals
     compare(graph.as_graph_def(), result, [{"x": values(103)}])
+
+
+def test_ranges_of_several_ranks_are_compiled_as_exact_shapes():
+    with building() as graph:
+        tf.tanh(tf.sin(feed(shape=None)), name="y")
+    result = optimize(graph, ["y"], shapes={"x": [(range(2, 4),), (1, range(2, 4))]})
+    assert set(result.report.plan.clusters[0].shapes) == {"x:0[2]", "x:0[3]", "x:0[1,2]", "x:0[1,3]"}
