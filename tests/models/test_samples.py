@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import logging
+import zipfile
 from collections import Counter
 
 import numpy as np
@@ -266,6 +267,13 @@ def test_a_damaged_record_is_named(damage, read, write):
         read("parser", path)
 
 
+def test_an_array_by_itself_is_a_request_for_a_model_with_one_input(read):
+    assert_same([{"x": X}], read("one", X))
+    assert_same([{"x": X}, {"x": X[:1]}], read("one", [X, X[:1]]))
+    with pytest.raises(InputError, match="suits only a model with one"):
+        read("several", X)
+
+
 def test_a_folder_may_mix_formats(read, write, tmp_path):
     folder = write("all/a.json", {"instances": X[:1].tolist()}).parent
     np.save(folder / "b.npy", X)
@@ -273,6 +281,8 @@ def test_a_folder_may_mix_formats(read, write, tmp_path):
     with (folder / "d.NPZ").open("wb") as file:
         np.savez(file, x=X * 3)
     write("all/README.md", "Requests from Monday"), write("all/._a.json", "left by macOS")
+    with zipfile.ZipFile(folder / "labels.xlsx", "w") as archive:
+        archive.writestr("xl/workbook.xml", "<workbook/>")
     assert_same([{"x": X[:1]}, {"x": X}, {"x": X * 2}, {"x": X * 3}], read("one", folder))
     write("all/e.npz", "cut")
     with pytest.raises(InputError, match=r"e.npz: cut short"):

@@ -1,5 +1,6 @@
 """Samples that are arrays already: a dict in Python, and NumPy's files."""
 
+import contextlib
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -40,6 +41,21 @@ def _starts_with_string(value: Any) -> bool:
     return isinstance(value, str | bytes)
 
 
+def is_npz(path: Path) -> bool:
+    """Spreadsheets, Keras files and archives are .zip files too."""
+    with (
+        contextlib.suppress(zipfile.BadZipFile, NotImplementedError, ValueError),
+        zipfile.ZipFile(path) as archive,
+    ):
+        return all(name.endswith(".npy") for name in archive.namelist())
+    return False
+
+
+def from_value(sample: Mapping[str, Any] | np.ndarray, signatures: Signatures) -> Arrays:
+    """An array by itself is for a model with one input."""
+    return from_mapping({signatures.named().only_key(): sample} if isinstance(sample, np.ndarray) else sample)
+
+
 def from_numpy_file(path: Path, signatures: Signatures) -> Arrays:
     """An .npz file names its inputs. An .npy file is for a model with one."""
     try:
@@ -49,8 +65,6 @@ def from_numpy_file(path: Path, signatures: Signatures) -> Arrays:
     except (EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         hint = "; give strings as JSON or in a TFRecord file" if "pickle" in str(error) else ""
         raise InputError(f"cannot read the samples: {error}{hint}") from None
-    if isinstance(arrays, np.ndarray):
-        arrays = {signatures.named().only_key(): arrays}
-    if not arrays:
+    if isinstance(arrays, dict) and not arrays:
         raise InputError("the file holds no arrays")
-    return from_mapping(arrays)
+    return from_value(arrays, signatures)

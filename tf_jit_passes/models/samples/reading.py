@@ -5,23 +5,24 @@ import gzip
 import logging
 import os
 import random
-import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tf_jit_passes.errors import InputError
 from tf_jit_passes.graph import limits
 from tf_jit_passes.models.files import blaming
-from tf_jit_passes.models.samples.arrays import Arrays, from_mapping, from_numpy_file
+from tf_jit_passes.models.samples.arrays import Arrays, from_numpy_file, from_value, is_npz
 from tf_jit_passes.models.samples.records import from_record, in_batches
 from tf_jit_passes.models.samples.rest import from_request, split_requests
 from tf_jit_passes.models.samples.signatures import Signatures
 from tf_jit_passes.tf_internals.record_files import is_record_file, read_record_file
 
-# Arrays by input name, or the path of a file or a folder of requests.
-Sample = Mapping[str, Any] | str | os.PathLike[str]
+# Arrays by input name, the array of a model's one input, or the path of a file or a folder of requests.
+Sample = Mapping[str, Any] | np.ndarray | str | os.PathLike[str]
 
 _FORMATS = ".npz, .npy, JSON or TFRecord"
 _MEDIA = {".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".wav"}
@@ -44,7 +45,8 @@ class _Entry(NamedTuple):
 
 def sample_files(samples: Sample | Sequence[Sample] | None) -> list[Path]:
     """Every file that is read."""
-    return [file for sample in _listed(samples) if not isinstance(sample, Mapping) for file in _files(sample)]
+    paths = (sample for sample in _listed(samples) if not isinstance(sample, Mapping | np.ndarray))
+    return [file for path in paths for file in _files(path)]
 
 
 def read_samples(
@@ -55,9 +57,9 @@ def read_samples(
     """Each with the name of its source. `stated` shapes say how many single records make a request."""
     found: list[tuple[str, Arrays]] = []
     for sample in _listed(samples):
-        if isinstance(sample, Mapping):
+        if isinstance(sample, Mapping | np.ndarray):
             with blaming("samples"):
-                found.append((f"sample {len(found) + 1}", from_mapping(sample)))
+                found.append((f"sample {len(found) + 1}", from_value(sample, signatures)))
             continue
         records = []
         for entry in _picked(sample, (entry for file in _files(sample) for entry in _entries(file))):
@@ -72,7 +74,7 @@ def read_samples(
 
 
 def _listed(samples: Sample | Sequence[Sample] | None) -> Sequence[Sample]:
-    return [samples] if isinstance(samples, Mapping | str | os.PathLike) else samples or ()
+    return [samples] if isinstance(samples, Mapping | np.ndarray | str | os.PathLike) else samples or ()
 
 
 def _files(sample: str | os.PathLike[str]) -> list[Path]:
@@ -128,7 +130,7 @@ def _reader(path: Path) -> Callable[[Path], Iterator[_Entry]] | None:
         return _media
     if _suffix(path) in _JSON or _head(path).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
         return _requests
-    return _arrays if _head(path).startswith(_NPY) or zipfile.is_zipfile(path) else None
+    return _arrays if _head(path).startswith(_NPY) or is_npz(path) else None
 
 
 def _entries(path: Path) -> Iterator[_Entry]:
