@@ -8,7 +8,7 @@ from tf_jit_passes.tuning.duel import DuelResult, take_pair
 
 
 def rig(monkeypatch, winners):
-    """Real turns are taken, but the duels with these numbers are won.
+    """Real turns are taken, but the duels with these numbers are won, and no final time overturns them.
 
     The untouched graph challenges in duel 0, and the whole cluster in duel 1. No other plan is tried.
     """
@@ -18,6 +18,7 @@ def rig(monkeypatch, winners):
         return DuelResult(next(numbers) in winners, take_pair(incumbent, challenger, 0).speedup)
 
     monkeypatch.setattr(search, "duel", duel)
+    monkeypatch.setattr(search, "is_slower", lambda speedup: False)
     monkeypatch.setattr(search, "moves", lambda questions: [search.Move("clustering", "", "whole")])
     monkeypatch.setattr(search, "_FINAL_PAIRS", 3)
 
