@@ -173,7 +173,7 @@ LINES = "\n".join(map(json.dumps, REQUESTS))
         ("indented.json", "\n".join(json.dumps(request, indent=2) for request in REQUESTS).encode()),
         ("list.json", json.dumps(REQUESTS).encode()),
         ("requests.log", LINES.encode()),
-        ("packed.jsonl.gz", gzip.compress(LINES.encode())),
+        ("packed.jsonl.gz", gzip.compress(LINES.encode(), mtime=0)),
     ],
 )
 def test_json_as_people_save_it(name, content, read, tmp_path):
