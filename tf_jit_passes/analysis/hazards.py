@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 
 from tf_jit_passes.analysis.facts import Facts
+from tf_jit_passes.analysis.order import closure
 from tf_jit_passes.analysis.rounding import rounding_hazards
-from tf_jit_passes.graph import Node
-from tf_jit_passes.ops import attributes
+from tf_jit_passes.graph import Graph, Node
+from tf_jit_passes.ops import attributes, kinds
 from tf_jit_passes.ops.meaning import Meaning, meaning
+
+_ERRORS = ("check", "index", "integer")
 
 
 def open_hazard(node: Node, static: Facts) -> Meaning | None:
@@ -27,6 +30,17 @@ def hazard_in_context(node: Node, static: Facts) -> Meaning | None:
     own, rounding = open_hazard(node, static), rounding_hazards(static).get(node)
     # One without a condition keeps the node out, and so goes first.
     return rounding if own is None or (own.condition and rounding and not rounding.condition) else own
+
+
+def fails_unread(graph: Graph) -> bool:
+    """Whether a function has an op that some values make fail, and of whose result only the shape is read."""
+    roots = [*graph.boundary(), *(node for node in graph if graph.library.is_stateful(node.spec))]
+    needed = closure(roots, Node.predecessors)
+    read = closure(roots, lambda node: [] if node.op in kinds.SHAPE_READERS else node.predecessors())
+    return any(
+        meaning(node.spec.node_def).hazard in _ERRORS and any(t.node.op != "Const" for t in node.inputs[1:])
+        for node in needed - read
+    )
 
 
 def is_compiled_call(node: Node) -> bool:

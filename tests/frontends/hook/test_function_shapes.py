@@ -34,6 +34,17 @@ def test_the_first_shape_compiles_then_a_few_frequent_ones(tracing, compilations
     assert [call(rows, OFTEN) for rows in (3, 4, 5, 1, 2)] == [3] * 5
 
 
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["inline", "called"])
+def test_an_op_whose_shape_alone_is_read_keeps_its_error(wrap):
+    def step(ids, x):
+        return wave(x) * tf.ones(tf.shape(tf.gather(tensor(5, 3), ids)))
+
+    function = hook(wrap(step), input_signature=[tf.TensorSpec([None], tf.int32), *ANY_ROWS])
+    assert_same(wave(tensor(2, 3)), function([1, 2], tensor(2, 3)))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="not in"):
+        function([1, 9], tensor(2, 3))
+
+
 def branch_for_equal_rows(x, y):
     equal = tf.shape(x)[0] == tf.shape(y)[0]
     return tf.cond(equal, lambda: tf.reduce_sum(x * y + y), lambda: tf.reduce_sum(x * x + x)) * 2

@@ -14,6 +14,7 @@ from tensorflow.core.framework.types_pb2 import DT_RESOURCE
 from tf_jit_passes.analysis import EntryPoint, Fact, Facts, Interface, Usage, is_compiled_call
 from tf_jit_passes.analysis.devices import FIRST_CPU
 from tf_jit_passes.analysis.fingerprint import digest, fingerprint
+from tf_jit_passes.analysis.hazards import fails_unread
 from tf_jit_passes.frontends.exchange import (
     add_exchange,
     can_exchange,
@@ -140,6 +141,12 @@ class Rewriter:
     def has_control_flow(self) -> bool:
         ops = {node.op for function in self.traced.library().function for node in function.node_def}
         return not ops.isdisjoint(kinds.LOOPS | kinds.CONDITIONALS)
+
+    @cached_property
+    def needs_open_shapes(self) -> bool:
+        """With exact shapes, Grappler would drop an op whose shape alone is read, and its error with it."""
+        library = Library(self.traced.library(), producer=self.traced.producer)
+        return any(fails_unread(body) for name in library.functions if (body := library.body(name)))
 
     def original(self, settings: Settings) -> Draft:
         library = Library(self.traced.library(), producer=self.traced.producer)

@@ -183,10 +183,9 @@ class Versions:
     def _specialize(
         self, shapes: list[Shapes], exact: bool = False, portable: bool = False
     ) -> Specialization:
-        is_static = all(map(is_complete, self._rewriter.declared))
-        return (
-            Specialization(portable=portable) if is_static else Specialization(tuple(shapes), exact, portable)
-        )
+        if all(map(is_complete, self._rewriter.declared)):
+            return Specialization(portable=portable)
+        return Specialization(tuple(shapes), exact and not self._rewriter.needs_open_shapes, portable)
 
     def _first_version(
         self, specialization: Specialization, shapes: Shapes, values: Sequence[Any]
