@@ -89,6 +89,7 @@ LONG = {
         "*/test_precision.py::test_the_race_with_float32",
         "*/test_precision.py::test_a_plan_is_refused",
         "*/test_precision.py::test_a_budget_that_no_layer",
+        "*/test_precision.py::test_a_narrow_product_is_compiled",
         "*/test_precision.py::test_varying_sizes",
         "cli/test_verify.py::test_meta_graph_takes_the_checkpoint_beside_it[graph.meta]",
         "cli/test_verify.py::test_optimize_withdraws_the_rewrite_and_bisect_stops",

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import tf_jit_passes
-from tests.support import assert_runs_alike, building, feed, run, values
+from tests.support import assert_runs_alike, building, feed, run, uncompilable, values
 from tf_jit_passes import InputError, MismatchError, Verdict
 from tf_jit_passes.cli import exit_codes
 from tf_jit_passes.cli.main import main
@@ -69,6 +69,15 @@ def test_a_plan_is_refused_for_weights_that_it_is_too_coarse_for(tmp_path):
     optimize(robust(), precision="int8", save_plan=tmp_path / "plan.json")
     with pytest.raises(MismatchError, match=r"(?s)does not suit.*0\.05 is allowed"):
         optimize(fragile(), plan=tmp_path / "plan.json")
+
+
+def test_a_narrow_product_is_compiled_though_it_is_a_small_part_of_the_work():
+    with building() as graph:
+        x = tf.tanh(-tf.tanh(tf.matmul(-feed("x", X.shape), values(WIDTH, WIDTH) / 16, name="first")))
+        large = tf.tile(uncompilable(x), [16, 4])
+        tf.matmul(large, large, name="y")
+    result = optimize(graph.as_graph_def(), precision="int8")
+    assert precisions(result) == {"first": "int8"} and result.report.verification.clusters_run
 
 
 def test_a_budget_that_no_layer_meets_gives_the_float32_model():

@@ -16,7 +16,7 @@ def convolution(taps, **how):
 
 # By name: the shape of the input, and the layer.
 LAYERS = {
-    "product": ((6, 64), lambda x: x @ values(64, 96)),
+    "product": ((8, 64), lambda x: x @ values(64, 96)),
     "transposed": ((6, 64), lambda x: tf.matmul(x, values(96, 64), transpose_b=True)),
     "one row": ((1, 768), lambda x: x @ values(768, 384)),
     "sequence": ((3, 5, 64), lambda x: tf.matmul(x, values(64, 96))),

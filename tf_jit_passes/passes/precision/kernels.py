@@ -26,15 +26,13 @@ def multiply(kernel: str, digits: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
     if kernel == PLAIN:
         return _plain(digits, weights)
     own, rows = _FOR_FEW_ROWS[kernel], tf.shape(digits)[1]
-    few = rows * tf.cast(rows <= own.most_rows, tf.int32)
+    few = rows * tf.cast(rows < own.rows.stop, tf.int32)
     return tf.concat([own.build(digits[:, :few], weights), _plain(digits[:, few:], weights)], 0)
 
 
 def kernels_for(rows: int, packing: Packing) -> dict[str, float]:
     """Those that suit the sizes, each with its estimated time as a share of the plain one's."""
-    suited = {
-        name: own for name, own in _FOR_FEW_ROWS.items() if rows <= own.most_rows and own.suits(packing)
-    }
+    suited = {name: own for name, own in _FOR_FEW_ROWS.items() if rows in own.rows and own.suits(packing)}
     return {PLAIN: 1.0, **{name: own.share for name, own in suited.items()}}
 
 
@@ -74,7 +72,7 @@ def _streamed(digits: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
 
 class _Kernel(NamedTuple):
     build: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
-    most_rows: int
+    rows: range
     share: float
     suits: Callable[[Packing], bool] = lambda _: True
 
@@ -85,7 +83,6 @@ def _can_stream(packing: Packing) -> bool:
 
 
 _FOR_FEW_ROWS = {
-    # It wins on some CPUs only, so its estimate leaves it to be found by timing.
-    "turned": _Kernel(functools.partial(_plain, is_turned=True), 48, 1.02),
-    "streamed": _Kernel(_streamed, 1, 0.75, _can_stream),
+    "turned": _Kernel(functools.partial(_plain, is_turned=True), range(8, 49), 0.94),
+    "streamed": _Kernel(_streamed, range(1, 2), 0.75, _can_stream),
 }
