@@ -32,7 +32,7 @@ from tf_jit_passes.passes.precision.uses import LOOKUPS
 from tf_jit_passes.passes.xla.written_cluster import holds_clusters
 from tf_jit_passes.protos.report_pb2 import Candidate, Tuning, Verdict
 from tf_jit_passes.tuning.deadline import Deadline, OutOfTime
-from tf_jit_passes.tuning.duel import medians, short_duel
+from tf_jit_passes.tuning.duel import is_slower, medians, short_duel
 from tf_jit_passes.tuning.moves import NO_CLUSTER, Answers
 from tf_jit_passes.tuning.remote_model import new_worker
 from tf_jit_passes.tuning.result import NOT_TUNED, record_gain
@@ -185,7 +185,7 @@ def _unless_slower(narrow: Settled, exact: Settled) -> Settled | None:
             rival = original if exact.request.settings.untouched else space.build(in_float32)
             for variant in dict.fromkeys([original, own, rival]):
                 variant.start()  # Their results have been compared already.
-            is_slower, pairs = short_duel(own.turn, rival.turn)
+            loses, pairs = short_duel(own.turn, rival.turn)
             times = medians(pairs if rival is original else short_duel(own.turn, original.turn)[1])
             record_gain(tuning, space.calls, times.challenger, times.incumbent)
     except (CannotRun, OSError, OutOfTime) as error:
@@ -194,11 +194,12 @@ def _unless_slower(narrow: Settled, exact: Settled) -> Settled | None:
             notes=[f"{NOT_TUNED}: {options.precision} was not timed against float32: {why}"]
         )
     gain = 1 / medians(pairs).speedup
-    record = (exact.tuning if is_slower else tuning).candidates
-    for candidate in (c for c in record if c.outcome == Candidate.KEPT and not is_slower):
+    loses = loses or is_slower(gain)
+    record = (exact.tuning if loses else tuning).candidates
+    for candidate in (c for c in record if c.outcome == Candidate.KEPT and not loses):
         candidate.outcome = Candidate.OVERTAKEN
-    outcome = Candidate.NOT_FASTER if is_slower else Candidate.KEPT
+    outcome = Candidate.NOT_FASTER if loses else Candidate.KEPT
     record.add(name=options.precision, outcome=outcome, speedup=tuning.speedup)
     tuning.seconds, tuning.ending = exact.tuning.seconds + deadline.spent(), exact.tuning.ending
     note = f"In {options.precision} it runs at {gain:.2f} times the speed of the best float32 plan."
-    return None if is_slower else narrow._replace(tuning=tuning, notes=[*exact.notes, note])
+    return None if loses else narrow._replace(tuning=tuning, notes=[*exact.notes, note])
