@@ -21,6 +21,8 @@ from tf_jit_passes.passes.xla.tiles import Tiling
 
 # Without a bucket that is kept, some call would be estimated to take more than this many times as long.
 _WORTH_A_BUCKET = 1.08
+# The estimates are rough, so a call leaves its bucket only if the original ops promise this share of the time.
+_DOUBT = 0.9
 
 
 class _Offer(NamedTuple):
@@ -129,7 +131,7 @@ class BucketGuard:
             # The time of the original ops rises from their overhead to the cheapest bucket's, and on.
             empty = (cost.FREE_OP_OVERHEAD * len(bounds.outline.nodes), 0)
             times, volumes = zip(*sorted({empty, min(originals), originals[offer.bucket]}), strict=True)
-            even = np.interp(offer.microseconds, times, volumes) if weighs_padding else 0
+            even = np.interp(_DOUBT * offer.microseconds, times, volumes) if weighs_padding else 0
             return min(math.ceil(even), math.prod(shown(offer.limits)))
 
         routes = [Route(shown(self._least(o.limits)), shown(o.limits), least_volume(o)) for o in self._offers]
