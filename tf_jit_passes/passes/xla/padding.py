@@ -21,7 +21,7 @@ from tf_jit_passes.passes.xla.tiles import Tiling
 
 # Without a bucket that is kept, some call would be estimated to take more than this many times as long.
 _WORTH_A_BUCKET = 1.08
-# The estimates are rough, so a call leaves its bucket only if the original ops promise this share of the time.
+# The estimates are rough, so a call leaves its bucket only for a promise of this share of the time.
 _DOUBT = 0.9
 
 
