@@ -11,6 +11,7 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tf_jit_passes.analysis import names_gpu
 from tf_jit_passes.analysis.fingerprint import digest, fingerprint
 from tf_jit_passes.errors import InputError, MismatchError
+from tf_jit_passes.frontends.settings import Settings
 from tf_jit_passes.frontends.stored import planned_shapes, precision
 from tf_jit_passes.frontends.stored.attempt import Request
 from tf_jit_passes.frontends.stored.dumps import Dumps
@@ -63,13 +64,12 @@ def _dump(request: Request, folder: PathLike | None) -> None:
 def settle(request: Request) -> tuple[Request, Attempt]:
     """The verified result, and the request with the answers and withdrawals that make it again."""
     settings = request.settings
-    is_timed = settings.options.tune or settings.races()
     is_lowered = settings.options.precision != FLOAT32
     if is_lowered:
         precision.check_request(request)
     request = _prepared(request)
     request, attempt, tuning, notes = _lowered(request) if is_lowered else _exact(request)
-    if is_timed or is_lowered or settings.replayed is not None or settings.save_plan:
+    if _is_timed(settings) or is_lowered or settings.replayed is not None or settings.save_plan:
         decided = Decided(None if request.settings.untouched else request.settings.answers, tuning, notes)
         decided.record(attempt.report, _fingerprint(request.workload.models), attempt.questions)
     if step := next_step(request, attempt):
@@ -77,9 +77,12 @@ def settle(request: Request) -> tuple[Request, Attempt]:
     return request, attempt
 
 
+def _is_timed(settings: Settings) -> bool:
+    return settings.options.tune or settings.races()
+
+
 def _exact(request: Request) -> Settled:
-    is_timed = request.settings.options.tune or request.settings.races()
-    return _timed(request) if is_timed else Settled(*_verified(request))
+    return _timed(request) if _is_timed(request.settings) else Settled(*_verified(request))
 
 
 def _lowered(request: Request) -> Settled:
