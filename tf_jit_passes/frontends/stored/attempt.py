@@ -1,6 +1,8 @@
 """One request to optimize a model, and the comparison of its result with the original."""
 
 import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from tf_jit_passes.errors import InputError
 from tf_jit_passes.frontends.settings import Settings
@@ -10,7 +12,7 @@ from tf_jit_passes.frontends.stored.verify import compare_models
 from tf_jit_passes.frontends.stored.workload import Workload
 from tf_jit_passes.graph import all_node_defs
 from tf_jit_passes.passes.precision.formats import FLOAT32
-from tf_jit_passes.protos.report_pb2 import Verification
+from tf_jit_passes.protos.report_pb2 import Tuning, Verification
 from tf_jit_passes.verification.comparison import Conditions
 from tf_jit_passes.verification.progress import progress_bar
 
@@ -64,3 +66,12 @@ class Request:
         """Not if the model has XLA calls of its own, which --no-xla promises to remove."""
         nodes = (node for model in self.workload.models for node in all_node_defs(model.meta_graph.graph_def))
         return self.settings.options.xla or not any(map(must_compile, nodes))
+
+
+class Settled(NamedTuple):
+    """A result, with the request that makes it again and what timing found."""
+
+    request: Request
+    attempt: Attempt
+    tuning: Tuning | None = None
+    notes: Sequence[str] = ()

@@ -13,11 +13,10 @@ from tf_jit_passes.analysis.fingerprint import digest, fingerprint
 from tf_jit_passes.errors import InputError, MismatchError
 from tf_jit_passes.frontends.settings import Settings
 from tf_jit_passes.frontends.stored import planned_shapes, precision
-from tf_jit_passes.frontends.stored.attempt import Request
+from tf_jit_passes.frontends.stored.attempt import Request, Settled
 from tf_jit_passes.frontends.stored.dumps import Dumps
 from tf_jit_passes.frontends.stored.next_step import next_step
 from tf_jit_passes.frontends.stored.padded_sizes import with_padding
-from tf_jit_passes.frontends.stored.precision import Settled
 from tf_jit_passes.frontends.stored.race_rules import rules_for
 from tf_jit_passes.frontends.stored.rewrite import Attempt
 from tf_jit_passes.frontends.stored.tune import StoredSpace, key_of

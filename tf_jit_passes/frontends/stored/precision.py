@@ -6,11 +6,10 @@ which a budget could hide, and it is what the narrow model has to beat.
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
 
 from tf_jit_passes.errors import InputError, MismatchError
-from tf_jit_passes.frontends.stored.attempt import Request, has_narrow_layers
+from tf_jit_passes.frontends.stored.attempt import Request, Settled, has_narrow_layers
 from tf_jit_passes.frontends.stored.output import is_frozen
 from tf_jit_passes.frontends.stored.rewrite import Attempt
 from tf_jit_passes.frontends.stored.sensitivity import simulating
@@ -40,13 +39,6 @@ from tf_jit_passes.tuning.result import NOT_TUNED, record_gain
 # The shares of the budget that the simulated model aims at, in turn. Compiled code rounds some inputs the
 # other way, so its error is not quite the same, and inputs that were not sampled need a margin too.
 _AIMS = (0.9, 0.75, 0.5)
-
-
-class Settled(NamedTuple):
-    request: Request
-    attempt: Attempt
-    tuning: Tuning | None = None
-    notes: Sequence[str] = ()
 
 
 def check_request(request: Request) -> None:
