@@ -117,17 +117,33 @@ def test_ctrl_c_or_a_full_memory_is_no_verdict(fault):
         Space(untouched=2, estimated=fault()).race()
 
 
-def test_a_short_duel_is_quick_when_clear_and_seldom_won_by_noise():
+@pytest.mark.parametrize("seconds, fewest_pairs", [(1, 3), (0.01, 8)])
+def test_a_short_duel_is_quick_when_clear_and_seldom_won_by_noise(seconds, fewest_pairs):
     for speedup in (0.5, 2):
-        wins, pairs = short_duel(lambda: [speedup], lambda: [1])  # noqa: B023
-        assert (wins, len(pairs)) == (speedup > 1, 3)
+        wins, pairs = short_duel(lambda: [seconds * speedup], lambda: [seconds])  # noqa: B023
+        assert (wins, len(pairs)) == (speedup > 1, fewest_pairs)
     rng = np.random.default_rng(0)
 
     def wins(speedup):
-        timers = (lambda: [speedup * rng.lognormal(0, 0.05)]), (lambda: [rng.lognormal(0, 0.05)])
+        timers = [lambda s=s: [seconds * s * rng.lognormal(0, 0.05)] for s in (speedup, 1)]
         return sum(short_duel(*timers)[0] for _ in range(400))
 
     assert wins(1) <= 20 and wins(1.15) >= 380
+
+
+@pytest.mark.parametrize("slow_plan, slow_turns", itertools.product(["untouched", "whole"], range(1, 4)))
+def test_a_plans_slow_moment_decides_no_race_of_quick_calls(monkeypatch, slow_plan, slow_turns):
+    space = Space(untouched=0.009, estimated=0.0095, whole=0.0065, none=0.0095)
+    factors = itertools.chain([1.5] * slow_turns, itertools.repeat(1))
+
+    def turn(self):
+        return [space.plans[self.name] * (next(factors) if self.name == slow_plan else 1)]
+
+    monkeypatch.setattr(Variant, "turn", turn)
+    found = space.race()
+    assert name_of(found.answers) == "whole"
+    reported = [candidate.speedup for candidate in found.tuning.candidates]
+    assert reported == pytest.approx([1, 9 / 9.5, 9 / 6.5])
 
 
 FAULTS = """

@@ -26,6 +26,9 @@ _MOST_PAIRS = 40
 _MOST_SHORT_PAIRS, _CLEAR_GAIN, _CLEAR_WEIGHT = 16, 1.25, 2.2
 # It takes at least so many pairs, since their medians are reported.
 _FEWEST_SHORT_PAIRS = 3
+# A plan can be slow for a quarter of a second while its rival is not. That spans three pairs whose calls
+# together take less than these seconds, so a duel of such calls takes more pairs.
+_QUICK_SECONDS, _FEWEST_QUICK_PAIRS = 0.1, 8
 
 
 class Pair(NamedTuple):
@@ -61,7 +64,7 @@ def duel(incumbent: Timer, challenger: Timer) -> DuelResult:
 
 def short_duel(incumbent: Timer, challenger: Timer) -> tuple[bool, list[Pair]]:
     """Whether the challenger wins, and the turns. Among a few challengers, one test is enough."""
-    return _run(SequentialTest(is_short=True), incumbent, challenger)
+    return _run(SequentialTest(is_short=True), incumbent, challenger, _FEWEST_QUICK_PAIRS)
 
 
 def is_slower(speedup: float) -> bool:
@@ -100,9 +103,13 @@ def _test(incumbent: Timer, challenger: Timer) -> DuelResult:
     return DuelResult(wins, statistics.median(pair.speedup for pair in pairs))
 
 
-def _run(test: SequentialTest, incumbent: Timer, challenger: Timer) -> tuple[bool, list[Pair]]:
+def _run(
+    test: SequentialTest, incumbent: Timer, challenger: Timer, fewest_if_quick: int = 0
+) -> tuple[bool, list[Pair]]:
     pairs: list[Pair] = []
     while True:
         pairs.append(take_pair(incumbent, challenger, len(pairs)))
-        if (wins := test.add(pairs[-1].speedup)) is not None:
+        is_quick = any(sum(map(sum, pair)) < _QUICK_SECONDS for pair in pairs)
+        is_early = is_quick and len(pairs) < fewest_if_quick
+        if (wins := test.add(pairs[-1].speedup)) is not None and not is_early:
             return wins, pairs
