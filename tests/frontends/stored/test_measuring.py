@@ -206,6 +206,22 @@ def test_a_model_that_cannot_be_timed_gets_the_estimates_and_a_reason(seconds):
         assert (result.report.next_step.flag == "--samples") == (compute is picky)
 
 
+@pytest.mark.parametrize("is_served", [False, True])
+def test_a_gpu_counts_only_in_what_a_signature_calls(seconds, tmp_path, is_served):
+    def on_gpu(x):
+        with tf.device("/GPU:0"):
+            return x + 1
+
+    model, spec = tf.Module(), tf.TensorSpec([2, 3], name="x")
+    model.train = tf.function(on_gpu, [spec], autograph=False)
+    serve = tf.function(lambda x: polynomial(model.train(x) if is_served else x), [spec], autograph=False)
+    tf.saved_model.save(model, str(tmp_path / "model"), serve)
+    seconds["untouched"] = 1e-3
+    report = tf_jit_passes.optimize_saved_model(tmp_path / "model", tmp_path / "fast", samples=X).report
+    assert ("names a GPU" in summary(report)) == is_served
+    assert report.plan.untouched != is_served
+
+
 @pytest.mark.parametrize("how", [{"tune": False}, {"verify": False}])
 def test_timing_can_be_turned_off(monkeypatch, how):
     monkeypatch.setattr(decide, "new_worker", None)

@@ -21,7 +21,6 @@ from tf_jit_passes.frontends.stored.race_rules import rules_for
 from tf_jit_passes.frontends.stored.rewrite import Attempt
 from tf_jit_passes.frontends.stored.tune import StoredSpace, key_of
 from tf_jit_passes.frontends.stored.withdraw import first_difference, withdraw, withdraw_all
-from tf_jit_passes.graph import all_node_defs
 from tf_jit_passes.models.files import PathLike
 from tf_jit_passes.models.model import CannotRun, Model
 from tf_jit_passes.passes.core.choices import Kernels, Timer
@@ -130,10 +129,16 @@ def _timed(request: Request) -> Settled:
 
 def _check_devices(request: Request) -> None:
     """Times on a CPU say nothing about a graph that will run on a GPU. `--tune` takes them all the same."""
-    nodes = (node for model in request.workload.models for node in all_node_defs(model.meta_graph.graph_def))
     may_be_gpu = request.settings.races() and not request.settings.options.HasField("device")
-    if may_be_gpu and any(map(names_gpu, {node.device for node in nodes})):
+    if may_be_gpu and any(map(_runs_on_gpu, request.workload.models)):
         raise CannotRun("the graph names a GPU; give --device to time it on one, or on the CPU")
+
+
+def _runs_on_gpu(model: Model) -> bool:
+    """Functions that no signature calls do not count. Keras 2 leaves its GPU's name in those for training."""
+    nodes = set().union(*map(model.nodes_of, model.signatures())) or set(model.graph)
+    devices = {node.device for node in nodes} | {node.device for node in model.node_defs(nodes)}
+    return any(map(names_gpu, devices))
 
 
 def _kernel_timer(worker: Worker) -> Timer:
