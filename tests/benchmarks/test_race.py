@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from benchmarks import race, startup, unseen_shapes
+from benchmarks import optimizer_memory, race, startup, unseen_shapes
 from benchmarks.harness.contenders import CONTENDERS, INSTALLED
 from benchmarks.harness.field import Field
 from benchmarks.harness.programs import run_python
@@ -195,6 +195,15 @@ def test_memory_is_measured_in_a_session(field: Field) -> None:
 
     assert row["plain"].peak_megabytes > 100
     assert "Peak memory in a Session, as a multiple of `plain`" in startup.report({OPTIONS.name: row})
+
+
+def test_the_optimizers_memory_grows_with_a_graphs_constants(tmp_path: Path) -> None:
+    small, large = (
+        optimizer_memory.peak_megabytes(optimizer_memory.save_constants(size, tmp_path), "--no-verify")
+        for size in (4, 104)
+    )
+
+    assert large - small > 100
 
 
 def test_a_dead_worker_fails_alone(field: Field) -> None:
